@@ -1,0 +1,4 @@
+# Procgen CoinRun, easy: trained from scratch on levels 0-99,999, and scored on unseen ones.
+model:
+  env: coinrun
+  demos: coinrun_easy

@@ -1,0 +1,48 @@
+"""Correlated adversarial imitation learning on PyTorch Lightning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from corgail_lightning.callbacks import FTPLNoise, MediatorReward, QueuePruning
+    from corgail_lightning.demos import Demonstrations, load_demos
+    from corgail_lightning.errors import UserError
+    from corgail_lightning.expert import ExpertModule
+    from corgail_lightning.module import CorGAILModule
+    from corgail_lightning.policy import TrainedPolicy, load_policy
+    from corgail_lightning.tracking import wandb_logger
+
+__all__ = [
+    "CorGAILModule",
+    "Demonstrations",
+    "ExpertModule",
+    "FTPLNoise",
+    "MediatorReward",
+    "QueuePruning",
+    "TrainedPolicy",
+    "UserError",
+    "load_demos",
+    "load_policy",
+    "wandb_logger",
+]
+
+# Exports load on first use: importing the training stack takes seconds.
+_HOMES = {
+    "CorGAILModule": "module",
+    "Demonstrations": "demos",
+    "ExpertModule": "expert",
+    "FTPLNoise": "callbacks",
+    "MediatorReward": "callbacks",
+    "QueuePruning": "callbacks",
+    "TrainedPolicy": "policy",
+    "UserError": "errors",
+    "load_demos": "demos",
+    "load_policy": "policy",
+    "wandb_logger": "tracking",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

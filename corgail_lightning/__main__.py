@@ -1,0 +1,3 @@
+from corgail_lightning.cli import main
+
+main()

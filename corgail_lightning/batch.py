@@ -1,0 +1,41 @@
+"""A batch is a dict of tensors that share their first dimension."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Batch = dict[str, Tensor]
+
+
+def size(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def select(batch: Batch, *keys: str) -> Batch:
+    return {key: batch[key] for key in keys}
+
+
+def take(batch: Batch, rows: Tensor) -> Batch:
+    # index_select copies whole rows; plain indexing goes byte by byte, which is slow on frames.
+    return {key: value.index_select(0, rows) for key, value in batch.items()}
+
+
+def draw(batch: Batch, count: int) -> Batch:
+    """Random rows, with replacement."""
+    device = next(iter(batch.values())).device
+    return take(batch, torch.randint(size(batch), (count,), device=device))
+
+
+def subsample(batch: Batch, count: int) -> Batch:
+    """At most `count` random rows, without replacement."""
+    device = next(iter(batch.values())).device
+    return take(batch, torch.randperm(size(batch), device=device)[:count])
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
+
+
+def move(batch: Batch, device: torch.device) -> Batch:
+    return {key: value.to(device) for key, value in batch.items()}

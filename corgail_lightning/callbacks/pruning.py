@@ -1,0 +1,37 @@
+"""When strategies enter and leave the queues."""
+
+from typing import Any
+
+from pytorch_lightning import Trainer
+
+from corgail_lightning.callbacks.base import GameCallback
+from corgail_lightning.settings import check_number
+
+
+class QueuePruning(GameCallback):
+    """Alg. 2. Until the queues are full, every round freezes the live strategies.
+
+    Args:
+        inc: After that, round t freezes them and evicts the oldest if t mod m = 0. m starts at 1
+            and then grows by `inc` each time.
+    """
+
+    def __init__(self, inc: int = 10) -> None:
+        check_number("QueuePruning's inc", inc, 0)
+        self.inc = inc
+        self.period = 1
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if not module.playing:
+            return
+        if module.game.queues.policies.full:
+            if module.game_round % self.period:
+                return
+            self.period += self.inc
+        module.game.freeze(module.agent)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"period": self.period}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.period = state_dict["period"]

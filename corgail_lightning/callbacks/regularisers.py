@@ -1,0 +1,80 @@
+"""Follow the perturbed leader, and follow the regularised leader.
+
+Eq. 4 and 5 add a term to a sum of losses over t rounds. Training steps on the mean, so the term is
+divided by t. As part of the loss, it is right under gradient scaling and DDP.
+"""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from torch import Tensor
+
+from corgail_lightning.callbacks.base import GameCallback
+from corgail_lightning.settings import check_number
+
+REGULARISED = ("policy", "discriminator")
+
+
+def _flat_weights(module: Any, player: str) -> Tensor:
+    return torch.cat([weight.flatten() for weight in module.player_weights[player]])
+
+
+class FTPLNoise(GameCallback):
+    """Eq. 5: adds -sigma . theta / t to each loss, with exponential sigma drawn anew each round.
+
+    Args:
+        scale: The expected norm of sigma, as a share of the player's last gradient's.
+        centred: Subtract sigma's mean, which would push every weight the same way.
+    """
+
+    def __init__(self, scale: float = 0.01, centred: bool = True) -> None:
+        check_number("FTPLNoise's scale", scale, 0, whole=False)
+        self.scale, self.centred = scale, centred
+        self.noise: dict[str, Tensor] = {}
+        self._norms: dict[str, Tensor] = {}
+
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        # The seed and the (already averaged) gradients are shared, so every rank draws the same.
+        generator = torch.Generator(module.device).manual_seed(module.seed + module.round)
+        for player, norm in self._norms.items():
+            count = sum(weight.numel() for weight in module.player_weights[player])
+            sigma = torch.empty(count, device=module.device).exponential_(generator=generator)
+            sigma = sigma - 1 if self.centred else sigma / 2**0.5  # Either has a mean square of 1.
+            self.noise[player] = sigma * (norm * self.scale / count**0.5 / module.game_round)
+
+    def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
+        if player not in self.noise:
+            return loss
+        return loss - (self.noise[player] * _flat_weights(module, player)).sum()
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        if module.playing:  # A gradient that overflowed in 16-mixed measures nothing.
+            norms = module.gradient_norms
+            self._norms = {player: norms[player].nan_to_num(0, 0) for player in REGULARISED}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"norms": self._norms}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._norms = state_dict["norms"]
+
+
+class FTRLPenalty(GameCallback):
+    """Eq. 4: adds strength * t^(alpha - 1) * |theta|^2 to each loss.
+
+    Args:
+        strength: The weight in the first round.
+        alpha: Over the sum of losses, the weight grows as t^alpha.
+    """
+
+    def __init__(self, strength: float = 1e-4, alpha: float = 0.5) -> None:
+        check_number("FTRLPenalty's strength", strength, 0, whole=False)
+        check_number("FTRLPenalty's alpha", alpha, 0, 1, whole=False)
+        self.strength, self.alpha = strength, alpha
+
+    def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
+        if player not in REGULARISED or not module.playing:
+            return loss
+        weight = self.strength * module.game_round ** (self.alpha - 1)
+        return loss + weight * _flat_weights(module, player).square().sum()

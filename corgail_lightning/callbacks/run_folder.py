@@ -1,0 +1,123 @@
+"""Writes the run directory, and passes the metrics on to the Trainer's loggers."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.utilities import rank_zero_warn
+
+from corgail_lightning import runs
+from corgail_lightning.evaluation import film
+
+
+class RunFolder(Checkpoint):
+    """Being a `Checkpoint`, it runs after the callbacks whose state it saves.
+
+    Args:
+        checkpoints: Write last.ckpt and best.ckpt.
+        checkpoint_seconds: Write last.ckpt at least this often, and after every evaluation.
+        rows: Rounds to log, spread over the run. Evaluations are always logged.
+    """
+
+    def __init__(
+        self, checkpoints: bool = True, checkpoint_seconds: float = 120, rows: int = 500
+    ) -> None:
+        self.checkpoints, self.checkpoint_seconds, self.rows = checkpoints, checkpoint_seconds, rows
+        self.best_round: int | None = None
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        folder = module.run_dir
+        if trainer.is_global_zero and module.round == 0:
+            parent = Path(trainer.default_root_dir, "runs")
+            folder = folder or runs.run_dir_of(trainer.ckpt_path)
+            folder = folder or runs.new_run_dir(parent, module.env.name)
+            runs.claim_run_dir(folder, trainer.ckpt_path)
+        module.run_dir = trainer.strategy.broadcast(folder)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._saved_at, self._saved_round = time.monotonic(), module.round
+        self._first_round = module.round
+        if not trainer.is_global_zero:
+            return
+        self._metrics = runs.MetricsFile(module.run_dir, module.round)
+        config = {**module.extra_config, "model": module.options()}
+        runs.write_whole(module.run_dir / runs.CONFIG, yaml.safe_dump(config, sort_keys=False))
+        for logger in trainer.loggers:
+            logger.log_hyperparams(config)
+            if isinstance(logger, WandbLogger):
+                logger.experiment.define_metric("*", step_metric="env_steps")
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        evaluated = "eval/return_mean" in module.metrics
+        if evaluated or module.due(self.rows) or "game/equilibrium_gap" in module.metrics:
+            self._log(trainer, module)
+        overdue = time.monotonic() - self._saved_at > self.checkpoint_seconds
+        if evaluated or trainer.strategy.broadcast(overdue):
+            self._save(trainer, module, best=evaluated and module.is_best)
+
+    def _log(self, trainer: Trainer, module: Any) -> None:
+        row = {name: float(value) for name, value in (module.progress() | module.metrics).items()}
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in row.items()})
+        if trainer.is_global_zero:
+            self._metrics.append(row)
+            for logger in trainer.loggers:
+                logger.log_metrics(row, step=module.env_steps)
+
+    def _save(self, trainer: Trainer, module: Any, best: bool) -> None:
+        if not self.checkpoints:
+            return
+        if best:
+            self.best_round = module.round
+        # Lightning's own write is atomic only if the temporary folder is on the same file system.
+        partial = module.run_dir / "checkpoints/partial"
+        trainer.save_checkpoint(partial, weights_only=False)
+        if trainer.is_global_zero:
+            if best:
+                shutil.copy(partial, partial.with_suffix(".best")).replace(module.run_dir / runs.BEST)
+            partial.replace(module.run_dir / runs.LAST)
+        self._saved_at, self._saved_round = time.monotonic(), module.round
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if module.round == self._first_round:
+            return
+        if self._saved_round != module.round:
+            self._save(trainer, module, best=module.evaluation.times == 0)
+        if not trainer.is_global_zero:
+            return
+        summary = {
+            "format_version": runs.FORMAT_VERSION,
+            **module.describe(),
+            **module.progress(),
+            "finished": module.finished,
+            "startup_seconds": module.seconds["startup"],
+            "evaluation_seconds": module.seconds["evaluation"],
+            "best_round": self.best_round,
+            **module.last_evaluation,
+        }
+        runs.write_whole(module.run_dir / runs.SUMMARY, json.dumps(summary, indent=2) + "\n")
+        if module.evaluation.video and module.evaluation.times and module.env.renders:
+            self._film(trainer, module)
+
+    def _film(self, trainer: Trainer, module: Any) -> None:
+        path = module.run_dir / runs.VIDEO
+        try:
+            film(module.policy, module.env, path)
+        except Exception as error:  # A renderer that lacks a display must not fail a finished run.
+            rank_zero_warn(f"No video was recorded: {error}")
+            return
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                logger.log_video("eval/video", [str(path)], step=module.env_steps, format=["gif"])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_round": self.best_round}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_round = state_dict["best_round"]

@@ -1,0 +1,49 @@
+"""The checkpoint format: Lightning's, with one more entry that describes the agent."""
+
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from corgail_lightning.errors import UserError
+from corgail_lightning.runs import BEST, LAST
+
+FORMAT_VERSION = 1
+ENTRY = "corgail"
+
+
+def find_checkpoint(path: str | os.PathLike, prefer: str = BEST) -> Path:
+    """A checkpoint itself, or one from a run directory."""
+    path = Path(path).expanduser()
+    for candidate in (path, path / prefer, path / LAST):
+        if candidate.is_file():
+            return candidate
+    raise UserError(f"{path} is neither a checkpoint nor a run directory that holds one.")
+
+
+def read_checkpoint(path: str | os.PathLike) -> dict[str, Any]:
+    """Loads tensors and plain data only, so a checkpoint cannot run code."""
+    file = find_checkpoint(path)
+    try:
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, LookupError, ValueError, pickle.PickleError) as error:
+        raise UserError(f"{file} is damaged, or is not a checkpoint of this package.") from error
+    check_format(checkpoint, str(file))
+    return checkpoint
+
+
+def check_format(checkpoint: Any, name: str) -> None:
+    if not isinstance(checkpoint, dict) or ENTRY not in checkpoint:
+        raise UserError(f"{name} is not a checkpoint of this package.")
+    if (version := checkpoint[ENTRY]["format_version"]) > FORMAT_VERSION:
+        raise UserError(
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade corgail-lightning."
+        )
+
+
+def weights_under(checkpoint: dict[str, Any], prefix: str) -> dict[str, Any]:
+    weights = checkpoint["state_dict"].items()
+    return {key.removeprefix(prefix): value for key, value in weights if key.startswith(prefix)}

@@ -1,0 +1,33 @@
+"""The `corgail` command. Each subcommand imports its own libraries, so that help is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from corgail_lightning.errors import UserError
+
+# Name: the module that holds a function of that name, and a summary.
+COMMANDS = {
+    "train": ("training", "imitate demonstrations"),
+    "evaluate": ("playing", "score a run's policy, and film it"),
+    "expert": ("training", "train a demonstrator with PPO on the environment's reward"),
+    "record": ("playing", "write a run's episodes as a Minari dataset"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="corgail",
+        description="Correlated adversarial imitation learning.",
+        epilog="Run `corgail COMMAND --help` for a command's options.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        getattr(import_module(f"{__name__}.{COMMANDS[command][0]}"), command)(arguments[1:])
+    except UserError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,129 @@
+"""`corgail train` and `corgail expert`, on LightningCLI."""
+
+import logging
+import re
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from pytorch_lightning import Trainer
+from pytorch_lightning.accelerators import CUDAAccelerator
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.utilities import rank_zero_only
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from corgail_lightning import runs
+from corgail_lightning.checkpoints import find_checkpoint, read_checkpoint
+from corgail_lightning.cli.presets import find_config
+from corgail_lightning.errors import UserError, did_you_mean
+from corgail_lightning.evaluation import in_words
+from corgail_lightning.expert import ExpertModule
+from corgail_lightning.hardware import fastest_precision
+from corgail_lightning.module import CorGAILModule
+from corgail_lightning.on_policy import OnPolicyModule
+from corgail_lightning.tracking import wandb_logger
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """One message, without the pages of usage."""
+        known = [option.lstrip("-") for option in self._option_string_actions]
+        unknown = re.search(r"(?:Unrecognized arguments: -*|Option ')([\w.]+)", message)
+        hint = did_you_mean(unknown[1], known) if unknown else ""
+        raise UserError(f"{message.rstrip('.')}.{hint} --help lists the options.") from ex
+
+
+class _CLI(LightningCLI):
+    model: OnPolicyModule
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--run_dir", type=str | None, help="Where results go. By default, a new folder in runs/."
+        )
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(_with_presets(args))
+
+    def _parse_ckpt_path(self) -> None:
+        """Options come from the config alone, never from the checkpoint."""
+
+    def before_instantiate_classes(self) -> None:
+        config = self.config
+        if config.ckpt_path is not None:
+            config.ckpt_path = str(find_checkpoint(config.ckpt_path, prefer=runs.LAST))
+            read_checkpoint(config.ckpt_path)
+        dumped = yaml.safe_load(self.parser.dump(config, skip_default=True, skip_validation=True))
+        self.saved = {"seed_everything": config.seed_everything, "trainer": dumped.get("trainer", {})}
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        options, module = self.config.trainer, self.model
+        if options.precision is None and not options.plugins:
+            device = options.accelerator
+            if device in ("auto", "gpu"):
+                device = "cuda" if CUDAAccelerator.is_available() else "cpu"
+            images = module.env.observations.image_shape is not None
+            kwargs["precision"] = self.saved["trainer"]["precision"] = fastest_precision(images, device)
+        wants_wandb = options.logger in (None, True)
+        try:
+            trainer = super().instantiate_trainer(**kwargs, **{"logger": False} if wants_wandb else {})
+        except (MisconfigurationException, ValueError) as error:
+            raise UserError(f"The trainer's options do not work here: {error}") from error
+        module.extra_config = self.saved
+        self._claim_run_dir()
+        if wants_wandb and module.run_dir is not None:
+            trainer.loggers = [wandb_logger(module.run_dir, name=module.run_dir.name)]
+        return trainer
+
+    @rank_zero_only
+    def _claim_run_dir(self) -> None:
+        """Chosen before `fit`, because W&B keeps its files there."""
+        module, checkpoint = self.model, self.config.ckpt_path
+        parent = Path(self.config.trainer.default_root_dir or "", "runs")
+        chosen = self.config.run_dir or module.run_dir or runs.run_dir_of(checkpoint)
+        module.run_dir = Path(chosen or runs.new_run_dir(parent, module.env.name))
+        runs.claim_run_dir(module.run_dir, checkpoint)
+
+
+def _with_presets(arguments: list[str]) -> list[str]:
+    resolved: list[str] = []
+    for argument in arguments:
+        if argument.startswith("--config="):
+            resolved.append("--config")
+            argument = argument.removeprefix("--config=")
+        is_config = resolved[-1:] in (["--config"], ["-c"])
+        resolved.append(str(find_config(argument)) if is_config else argument)
+    return resolved
+
+
+def _fit(module_class: type[OnPolicyModule], command: str, arguments: list[str]) -> None:
+    for name in ("pytorch_lightning", "lightning_fabric", "torchrl"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
+    cli = _CLI(
+        module_class,
+        args=arguments,
+        run=False,
+        parser_class=_Parser,
+        parser_kwargs={"prog": f"corgail {command}"},
+        save_config_callback=None,
+        auto_configure_optimizers=False,
+        load_from_checkpoint_support=False,
+        seed_everything_default=0,
+        trainer_defaults={"enable_model_summary": False},
+    )
+    module = cli.model
+    cli.trainer.fit(module, ckpt_path=cli.config.ckpt_path, weights_only=True)
+    if cli.trainer.is_global_zero:
+        if results := module.last_evaluation:
+            print(in_words({key.removeprefix("eval/"): value for key, value in results.items()}))
+        print(f"The run is in {module.run_dir}")
+
+
+def train(arguments: list[str]) -> None:
+    _fit(CorGAILModule, "train", arguments)
+
+
+def expert(arguments: list[str]) -> None:
+    _fit(ExpertModule, "expert", arguments)

@@ -1,0 +1,116 @@
+"""Default options: those for vectors, then what images change, then what an algorithm changes."""
+
+from typing import Any
+
+from corgail_lightning.errors import UserError
+
+Table = dict[str, dict[str, Any]]
+
+VECTORS: Table = {
+    "run": {"total_steps": 200_000},
+    "rollout": {"num_envs": 32, "steps": 32},
+    "network": {"encoder": "flat", "features": 256, "hidden": [64, 64], "log_std": -0.5},
+    "ppo": {
+        "lr": 1e-3,
+        "lr_decay": 0.5,
+        "epochs": 5,
+        "minibatch": 256,
+        "gamma": 0.97,
+        "gae_lambda": 0.9,
+        "clip": 0.2,
+        "entropy": 0.0,
+        "value_weight": 0.5,
+        "max_grad_norm": 0.5,
+    },
+    "cloning": {"weight": 0.0, "warm_rounds": 0},
+    "discriminator": {
+        "model": "network",
+        "loss": "wasserstein",
+        "lr": 1e-3,
+        "steps": 4,
+        "batch": 256,
+        "ending_batch": 64,
+        "gradient_penalty": 1.0,
+        "score_penalty": 0.05,
+        "weight_penalty": 0.0,
+        "constraint": "none",
+        "bound": 1.0,
+        "shift": 0,
+        "ending_weight": 1.0,
+        "standardise": True,
+    },
+    "mediator": {"code_size": 2, "lr": 3e-4, "batch": 1024, "entropy": 0.01},
+    "game": {
+        "queue_size": 5,
+        "live_share": 0.5,
+        "weights": "uniform",
+        "sample_size": 1024,
+        "regulariser": "ftpl",
+    },
+    "evaluation": {
+        "times": 10,
+        "episodes": 20,
+        "final_episodes": 100,
+        "held_out": 0.1,
+        "video": True,
+    },
+}
+
+IMAGES: Table = {
+    "run": {"total_steps": 2_500_000},
+    "rollout": {"num_envs": 64, "steps": 32},
+    "network": {"encoder": "nature", "hidden": []},
+    "ppo": {
+        "lr": 5e-4,
+        "epochs": 2,
+        "minibatch": 512,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "entropy": 0.01,
+    },
+    "discriminator": {
+        "lr": 2e-4,
+        "steps": 2,
+        "gradient_penalty": 0.0,
+        "score_penalty": 0.25,
+        "shift": 3,
+    },
+    "mediator": {"batch": 256},
+    "evaluation": {"episodes": 64, "final_episodes": 512},
+}
+
+_NO_MEDIATOR: Table = {"mediator": {"code_size": 0}}
+_TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
+
+ALGORITHMS: dict[str, Table] = {
+    "corgail": {},
+    "no_regret": _NO_MEDIATOR,
+    "wgail": _TWO_PLAYERS,
+    "gail": {
+        **_TWO_PLAYERS,
+        "discriminator": {"loss": "cross_entropy", "score_penalty": 0.0},
+    },
+    "kernel": {
+        **_TWO_PLAYERS,
+        "discriminator": {
+            "model": "kernel",
+            "lr": 0.5,
+            "gradient_penalty": 0.0,
+            "score_penalty": 0.0,
+            "weight_penalty": 0.1,
+            "constraint": "ball",
+            "bound": 5.0,
+        },
+    },
+    "bc": _TWO_PLAYERS,
+}
+
+
+def defaults_for(images: bool, algorithm: str) -> Table:
+    if algorithm not in ALGORITHMS:
+        raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
+    spaces = IMAGES if images else {}
+    return {
+        name: {**section, **spaces.get(name, {}), **ALGORITHMS[algorithm].get(name, {})}
+        for name, section in VECTORS.items()
+    }

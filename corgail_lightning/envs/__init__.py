@@ -1,0 +1,14 @@
+"""Batches of Gymnasium and Procgen environments behind one interface."""
+
+import gymnasium as gym
+
+from corgail_lightning.envs.pool import Pool, Step
+from corgail_lightning.envs.source import EnvFactory, EnvSource
+
+__all__ = ["EnvFactory", "EnvSource", "Pool", "Step"]
+
+gym.register(
+    "corgail/CircleWorld-v0",
+    entry_point="corgail_lightning.envs.circle:CircleWorld",
+    max_episode_steps=128,
+)

@@ -1,0 +1,107 @@
+"""From what a user calls an environment to pools of it."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from corgail_lightning.envs import procgen
+from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
+from corgail_lightning.envs.pool import Pool
+from corgail_lightning.errors import UserError, did_you_mean
+from corgail_lightning.networks.spaces import Space
+from corgail_lightning.settings import check_number
+
+EnvFactory = Callable[..., gym.Env]
+Purpose = Literal["training", "recording", "evaluation", "video"]
+
+
+class EnvSource:
+    """A Gymnasium id, a Procgen game or a factory, checked and ready to be instantiated."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    time_limit: int | None
+
+    def __init__(self, env: str | EnvFactory, kwargs: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(env, str) and not callable(env):
+            raise UserError(
+                "env must be a Gymnasium id, a Procgen game, or a function that returns a new "
+                f"environment each time (such as `lambda: MyEnv()`), not {type(env).__name__}."
+            )
+        self.env = env
+        self.kwargs = dict(kwargs or {})
+        self.name = env if isinstance(env, str) else "custom"
+        self.levels: procgen.Levels | None = None
+        if self.name.lower() in procgen.TIME_LIMITS:
+            self.levels = _training_levels(self.name.lower(), self.kwargs)
+            self.observation_space = gym.spaces.Box(0, 255, procgen.FRAME_SHAPE, np.uint8)
+            self.action_space = gym.spaces.Discrete(procgen.NUM_ACTIONS)
+            self.time_limit = procgen.TIME_LIMITS[self.levels.game]
+            self.renders = True
+        else:
+            with closing(self._probe()) as probe:
+                self.observation_space = probe.observation_space
+                self.action_space = probe.action_space
+                self.time_limit = probe.spec.max_episode_steps if probe.spec else None
+                self.renders = probe.render_mode == "rgb_array" or (
+                    isinstance(env, str) and "rgb_array" in probe.metadata.get("render_modes", ())
+                )
+        self.observations = Space.of(self.observation_space, "observation")
+        self.actions = Space.of(self.action_space, "action")
+
+    def _make(self, **extra: Any) -> gym.Env[Any, Any]:
+        if isinstance(self.env, str):
+            return gym.make(self.env, **{"disable_env_checker": True, **self.kwargs, **extra})
+        return self.env(**self.kwargs)
+
+    def _probe(self) -> gym.Env[Any, Any]:
+        try:
+            probe = self._make()
+        except gym.error.NameNotFound as error:
+            hint = did_you_mean(self.name, [*gym.registry, *procgen.TIME_LIMITS])
+            raise UserError(
+                f"There is no environment {self.name!r}.{hint} Use a Gymnasium id or the name of "
+                "a Procgen game."
+            ) from error
+        except (gym.error.Error, ImportError, TypeError) as error:
+            raise UserError(f"The environment {self.name!r} could not be made: {error}") from error
+        if not isinstance(probe, gym.Env):
+            raise UserError(f"The env function must return a gymnasium.Env, not {type(probe)}.")
+        return probe
+
+    def pool(self, size: int, seed: int, purpose: Purpose) -> Pool:
+        """Evaluation and video use unseen levels. No two purposes share a stream of seeds."""
+        seed = 4 * seed + ("training", "recording", "evaluation", "video").index(purpose)
+        if (levels := self.levels) is not None:
+            if purpose in ("evaluation", "video"):
+                levels = procgen.Levels(levels.game, levels.mode, procgen.FIRST_UNSEEN_LEVEL, 2**30)
+            return procgen.make_procgen_pool(levels, size, seed)
+        make = partial(self._make, render_mode="rgb_array") if purpose == "video" else self._make
+        stagger_over = self.time_limit if purpose == "training" else None
+        return GymnasiumPool(make, size, seed, self.observations.dtype, stagger_over)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data to make it again from. `env` is None where that would take code."""
+        try:
+            return json.loads(json.dumps({"env": self.env, "env_kwargs": self.kwargs}))
+        except TypeError:
+            return {"env": None, "env_kwargs": {}}
+
+
+def _training_levels(game: str, kwargs: Mapping[str, Any]) -> procgen.Levels:
+    options = {"distribution_mode": "easy", "start_level": 0, "num_levels": 0}
+    for key in kwargs.keys() - options.keys():
+        raise UserError(f"Procgen has no option {key!r}; env_kwargs takes {', '.join(options)}.")
+    mode, start, count = {**options, **kwargs}.values()
+    if mode not in procgen.MODES:
+        raise UserError(f"env_kwargs.distribution_mode is {mode!r}; use easy or hard.")
+    # Levels from FIRST_UNSEEN_LEVEL up are kept for evaluation.
+    check_number("env_kwargs.start_level", start, 0, procgen.FIRST_UNSEEN_LEVEL - 1)
+    available = procgen.FIRST_UNSEEN_LEVEL - start
+    check_number("env_kwargs.num_levels", count, 0, available)
+    return procgen.Levels(game, mode, start, count or available)

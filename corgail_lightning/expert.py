@@ -1,0 +1,78 @@
+"""PPO on the environment's reward, to make demonstrations."""
+
+import os
+import time
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from corgail_lightning.defaults import defaults_for
+from corgail_lightning.envs import EnvFactory, EnvSource
+from corgail_lightning.on_policy import OnPolicyModule
+from corgail_lightning.players.policy import improve_policy, with_advantages
+from corgail_lightning.rollout import Rollout
+from corgail_lightning.settings import (
+    EvaluationSettings,
+    NetworkSettings,
+    PPOSettings,
+    RolloutSettings,
+)
+
+
+class ExpertModule(OnPolicyModule):
+    """Trains the imitator's policy network with the same collector and the same PPO.
+
+    Args:
+        env: A Gymnasium id, a Procgen game, or a function that returns an environment.
+        total_steps: Environment steps to train for, over all devices.
+        reward_scale: Multiplies the reward. Choose it so that values are near 1.
+        env_kwargs: Passed to the environment.
+        run_dir: Where results go. By default, a new folder under runs/.
+    """
+
+    moments: Tensor
+
+    def __init__(
+        self,
+        env: str | EnvFactory,
+        total_steps: int | None = None,
+        reward_scale: float = 0.1,
+        env_kwargs: dict[str, Any] | None = None,
+        run_dir: str | os.PathLike | None = None,
+        rollout: RolloutSettings = RolloutSettings(),
+        network: NetworkSettings = NetworkSettings(),
+        ppo: PPOSettings = PPOSettings(),
+        evaluation: EvaluationSettings = EvaluationSettings(),
+    ) -> None:
+        started = time.perf_counter()
+        source = EnvSource(env, env_kwargs)
+        defaults = defaults_for(source.observations.image_shape is not None, "corgail")
+        shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
+        super().__init__(source, total_steps, 0, shared, defaults, run_dir, started)
+        self.reward_scale = reward_scale
+        size = len(self.agent.policy.normaliser.mean)
+        self.register_buffer("moments", torch.zeros(2, size, dtype=torch.float64))
+
+    def training_step(self, rollout: Rollout, *_: Any) -> None:
+        steps = with_advantages(rollout, self.reward_scale * rollout.env_reward, self.ppo)
+        descend = partial(self.descend, "policy")
+        self.report(improve_policy(self.agent.policy, steps, self.ppo, descend))
+        self._update_normaliser(steps["observation"])
+
+    def _update_normaliser(self, observations: Tensor) -> None:
+        """With no demonstrations to take statistics from, use those of all rounds so far."""
+        normaliser = self.agent.policy.normaliser
+        if normaliser.images or normaliser.space.choices:
+            return
+        values = normaliser.flatten(observations).double()
+        moments = self.trainer.strategy.reduce(torch.stack([values, values**2]).mean(1), None, "mean")
+        mean, square = self.moments.lerp_(moments, 1 / self.round)
+        normaliser.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "reward_scale": self.reward_scale}
+
+    def describe(self) -> dict[str, Any]:
+        return {**super().describe(), "algorithm": "expert"}

@@ -1,0 +1,24 @@
+"""How an episode's ending is scored, and what the policy is paid for it."""
+
+from torch import Tensor
+
+# Where `ending_loss` drives the score of an ending that no demonstration shows.
+WORST_ENDING = -2.0
+
+
+def ending_loss(scores: Tensor, expert: bool) -> Tensor:
+    """One side's part of -(E_expert[e] - E_agent[e]) + (E_expert[e^2] + E_agent[e^2]) / 4.
+
+    The sum is least at e = 2 (p_expert - p_agent) / (p_expert + p_agent), which lies in [-2, 2].
+    """
+    return (scores.square() / 4 + (-scores if expert else scores)).mean()
+
+
+def ending_rewards(scores: Tensor, expert_termination_rate: float) -> Tensor:
+    """The reward for each of a round's terminations, from its ending score.
+
+    As far as the expert terminates too, an ending is ranked against the agent's other endings, so
+    that neither ending nor stalling pays in itself. As far as it does not, any ending is the worst.
+    """
+    ranked = scores - scores.mean()
+    return expert_termination_rate * ranked + (1 - expert_termination_rate) * WORST_ENDING

@@ -1,0 +1,26 @@
+"""Settings that depend on the machine."""
+
+import ctypes
+import platform
+from typing import Literal
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+def fastest_precision(images: bool, device: str) -> Literal["bf16-mixed", "32-true"]:
+    """bf16 for CNNs on hardware that multiplies it natively. Small MLPs only lose by the casts."""
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16-mixed" if images and native else "32-true"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each batch of frames to the system, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1024 * 2**20)

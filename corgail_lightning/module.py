@@ -1,0 +1,209 @@
+"""CorGAIL as a LightningModule."""
+
+import os
+import time
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from corgail_lightning.callbacks import (
+    FTPLNoise,
+    FTRLPenalty,
+    GameCallback,
+    GameDiagnostics,
+    MediatorReward,
+    QueuePruning,
+)
+from corgail_lightning.defaults import defaults_for
+from corgail_lightning.demos import Demonstrations, fit_to_environment, load_demos
+from corgail_lightning.demos.loading import bundled_demos
+from corgail_lightning.distance import DistanceMeter
+from corgail_lightning.envs import EnvFactory, EnvSource
+from corgail_lightning.errors import UserError
+from corgail_lightning.game.utilities import Utilities
+from corgail_lightning.on_policy import OnPolicyModule
+from corgail_lightning.players.expert import ExpertData
+from corgail_lightning.players.game import Game
+from corgail_lightning.players.mediator import mediator_loss
+from corgail_lightning.players.policy import cloning_loss, improve_policy, with_advantages
+from corgail_lightning.rollout import Rollout
+from corgail_lightning.settings import (
+    Algorithm,
+    CloningSettings,
+    DiscriminatorSettings,
+    EvaluationSettings,
+    GameSettings,
+    MediatorSettings,
+    NetworkSettings,
+    PPOSettings,
+    RolloutSettings,
+    resolve,
+)
+
+
+class CorGAILModule(OnPolicyModule):
+    """Learns to play like the demonstrations. The environment's reward is only ever reported.
+
+    Each group of settings may also be given as a dict.
+
+    Args:
+        env: A Gymnasium id, a Procgen game, or a function that returns an environment.
+        demos: A path, the name of a bundled set, or what `load_demos` returned.
+        num_demos: Use only the first episodes.
+        total_steps: Environment steps to train for, over all devices.
+        algorithm: Sets the defaults that make the game one of these methods.
+        env_kwargs: Passed to the environment.
+        run_dir: Where results go. By default, a new folder under runs/.
+    """
+
+    def __init__(
+        self,
+        env: str | EnvFactory,
+        demos: str | os.PathLike | Demonstrations | None = None,
+        num_demos: int | None = None,
+        total_steps: int | None = None,
+        algorithm: Algorithm = "corgail",
+        env_kwargs: dict[str, Any] | None = None,
+        run_dir: str | os.PathLike | None = None,
+        rollout: RolloutSettings = RolloutSettings(),
+        network: NetworkSettings = NetworkSettings(),
+        ppo: PPOSettings = PPOSettings(),
+        cloning: CloningSettings = CloningSettings(),
+        discriminator: DiscriminatorSettings = DiscriminatorSettings(),
+        mediator: MediatorSettings = MediatorSettings(),
+        game: GameSettings = GameSettings(),
+        evaluation: EvaluationSettings = EvaluationSettings(),
+    ) -> None:
+        started = time.perf_counter()
+        source = EnvSource(env, env_kwargs)
+        defaults = defaults_for(source.observations.image_shape is not None, algorithm)
+        mediator = resolve(MediatorSettings, "mediator", mediator, defaults)
+        cloning = resolve(CloningSettings, "cloning", cloning, defaults)
+        discriminator = resolve(DiscriminatorSettings, "discriminator", discriminator, defaults)
+        game = resolve(GameSettings, "game", game, defaults)
+        shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
+        super().__init__(source, total_steps, mediator.code_size, shared, defaults, run_dir, started)
+        self.algorithm, self.mediator, self.cloning = algorithm, mediator, cloning
+
+        if demos is None:
+            raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
+        self._demo_source = None if isinstance(demos, Demonstrations) else os.fspath(demos)
+        self.demos = fit_to_environment(load_demos(demos, num_demos), source)
+        kept = len(self.demos) - int(len(self.demos) * self.evaluation.held_out)
+        training, held_out = self.demos[:kept], self.demos[kept:] if kept < len(self.demos) else None
+        expert = ExpertData(training)
+        self.agent.policy.normaliser.fit(expert.steps["observation"])
+        self.game = Game(self.agent, expert, discriminator, game)
+        self.distance_meter = DistanceMeter(source.observations, source.actions, training, held_out)
+
+    def training_step(self, rollout: Rollout, *_: Any) -> None:
+        """One round of Alg. 3. The dataloader has run Alg. 1, and QueuePruning will run Alg. 2."""
+        if not self.playing:
+            return self._clone()
+        agent, game = self.agent, self.game
+
+        # The discriminator steps against the queue of policies.
+        game.begin_round(agent, rollout.steps)
+        self.report(game.improve_discriminator(agent, partial(self.descend, "discriminator")))
+
+        # The policy steps against the queue of discriminators.
+        scores = game.score(rollout.steps)
+        steps = with_advantages(rollout, game.reward(rollout.steps, scores, self.ppo.gamma), self.ppo)
+        self.report(improve_policy(agent.policy, steps, self.ppo, self._descend_policy))
+
+        # The mediator steps on Eq. 8, from every queued strategy's utility.
+        if agent.mediator is not None:
+            steps, utilities = game.utilities(agent, steps, scores, self.mediator.batch, self.ppo.clip)
+            reward = self._mediator_reward(utilities)
+            loss, metrics = mediator_loss(agent, steps, reward, self.mediator.entropy)
+            self.descend("mediator", loss)
+            self.report(metrics)
+
+    @property
+    def game_round(self) -> int:
+        """t in Alg. 2 and Eq. 4-5: rounds of cloning alone do not count."""
+        return self.round - self.cloning.warm_rounds
+
+    @property
+    def playing(self) -> bool:
+        """False in a round of cloning alone, which takes no environment steps."""
+        return self.algorithm != "bc" and self.game_round > 0
+
+    def collect(self) -> Rollout | tuple[()]:
+        return super().collect() if self.playing else ()
+
+    def _cloning_loss(self) -> Tensor:
+        loss = cloning_loss(self.agent, self.game.expert.draw(self.ppo.minibatch, self.device))
+        self.report({"policy/cloning_loss": loss})
+        return loss
+
+    def _clone(self) -> None:
+        """As many gradient steps as PPO takes in a round."""
+        minibatches = max(1, self.rollout.num_envs * self.rollout.steps // self.ppo.minibatch)
+        for _ in range(self.ppo.epochs * minibatches):
+            self.descend("policy", self._cloning_loss())
+
+    def _descend_policy(self, loss: Tensor) -> None:
+        if self.cloning.weight:
+            loss = loss + self.cloning.weight * self._cloning_loss()
+        self.descend("policy", loss)
+
+    def descend(self, player: str, loss: Tensor) -> None:
+        for callback in self._game_callbacks:
+            loss = callback.perturb_loss(self, player, loss)
+        super().descend(player, loss)
+
+    def _mediator_reward(self, utilities: Utilities) -> Tensor:
+        rewards = [callback.reward_mediator(self, utilities) for callback in self._game_callbacks]
+        return torch.stack([reward for reward in rewards if reward is not None]).sum(0)
+
+    def players(self) -> dict[str, nn.Module]:
+        players = {**super().players(), "discriminator": self.game.discriminator}
+        return players if self.agent.mediator is None else {**players, "mediator": self.agent.mediator}
+
+    def make_optimiser(self, player: str) -> Optimizer:
+        if player == "discriminator" and self.game.settings.model == "kernel":
+            return torch.optim.SGD(self.player_weights[player], self.game.settings.lr)
+        settings = {"policy": self.ppo, "discriminator": self.game.settings, "mediator": self.mediator}
+        return self.adam(player, settings[player].lr)  # type: ignore[attr-defined]
+
+    def default_callbacks(self) -> list[Callback]:
+        settings = self.game.queues.settings
+        regularisers: dict[str, list[Callback]] = {"ftpl": [FTPLNoise()], "ftrl": [FTRLPenalty()]}
+        return [
+            *([GameDiagnostics(), QueuePruning()] if settings.queue_size > 1 else []),
+            *regularisers.get(settings.regulariser, []),
+            *([MediatorReward()] if self.mediator.code_size else []),
+            *super().default_callbacks(),
+        ]
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._game_callbacks = [c for c in self.trainer.callbacks if isinstance(c, GameCallback)]
+        self.game.queues.move_samples(self.device)
+
+    def options(self) -> dict[str, Any]:
+        return {
+            "algorithm": self.algorithm,
+            "demos": self._demo_source,
+            "num_demos": len(self.demos),
+            **super().options(),
+            "cloning": asdict(self.cloning),
+            "discriminator": asdict(self.game.settings),
+            "mediator": asdict(self.mediator),
+            "game": asdict(self.game.queues.settings),
+        }
+
+    def describe(self) -> dict[str, Any]:
+        returns = self.demos.returns
+        return {
+            **super().describe(),
+            "algorithm": self.algorithm,
+            "demos": len(self.demos),
+            "demo_return_mean": None if returns is None else float(returns.mean()),
+        }

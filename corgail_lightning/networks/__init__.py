@@ -1,0 +1,1 @@
+"""The three networks, their building blocks and the strategy queue."""

@@ -1,0 +1,82 @@
+"""The discriminator D(s, a, c). A higher score means more like the expert."""
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.batch import Batch
+from corgail_lightning.networks.actions import ActionCodec
+from corgail_lightning.networks.agent import Blueprint
+from corgail_lightning.networks.encoders import Normaliser, make_encoder, mlp
+from corgail_lightning.networks.features import (
+    FOURIER_FEATURES,
+    FourierFeatures,
+    Thumbnail,
+    state_action_features,
+)
+
+Inputs = tuple[Tensor, Tensor, Tensor]
+
+
+class Discriminator(nn.Module):
+    """Scores steps, and with a second head scores endings by the state before the last action."""
+
+    encoder: nn.Module
+    step_head: nn.Module
+    ending_head: nn.Module
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.normaliser = Normaliser(blueprint.observations)
+        self.codec = ActionCodec(blueprint.actions)
+
+    def inputs(self, steps: Batch) -> Inputs:
+        """State, action and code as floats. Every member of a queue takes the same ones."""
+        return self.normaliser(steps["observation"]), self.codec(steps["action"]), steps["code"]
+
+    def forward(self, state: Tensor, action: Tensor, code: Tensor) -> Tensor:
+        return self.score_steps(self.encoder(state), action, code)
+
+    def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def score_endings(self, features: Tensor) -> Tensor:
+        return self.ending_head(features).float()[:, 0]
+
+
+class NetworkDiscriminator(Discriminator):
+    """A discrete action picks one of the outputs; a continuous action is an input."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        actions, hidden = blueprint.actions, blueprint.network.hidden
+        self.encoder, width = make_encoder(blueprint.observations, blueprint.network)
+        inputs = width + blueprint.code_size + (0 if actions.choices else actions.size)
+        self.step_head = mlp(inputs, hidden, actions.choices or 1, 0.1, nn.ReLU)
+        self.ending_head = mlp(width, hidden, 1, 0.1, nn.ReLU)
+
+    def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:
+        if self.codec.space.choices:
+            return (self.step_head(torch.cat([features, code], -1)).float() * action).sum(-1)
+        return self.step_head(torch.cat([features, action, code], -1)).float()[:, 0]
+
+
+class KernelDiscriminator(Discriminator):
+    """The reproducing-kernel reward of Chen et al.: theta . g(psi(s, a))."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.encoder = thumbnail = Thumbnail(blueprint.observations)
+        self.step_head = _kernel_head(thumbnail.size + blueprint.actions.size + blueprint.code_size)
+        self.ending_head = _kernel_head(thumbnail.size)
+
+    def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:
+        return self.step_head(state_action_features(features, action, code)).float()[:, 0]
+
+    def score_endings(self, features: Tensor) -> Tensor:
+        return super().score_endings(state_action_features(features))
+
+
+def _kernel_head(inputs: int) -> nn.Module:
+    theta = nn.Linear(FOURIER_FEATURES, 1, bias=False)
+    nn.init.zeros_(theta.weight)
+    return nn.Sequential(FourierFeatures(inputs), theta)

@@ -1,0 +1,39 @@
+"""The policy pi(a | s, c) and its critic."""
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.networks.actions import ActionCodec, Categorical, Gaussian
+from corgail_lightning.networks.encoders import Normaliser, make_encoder, mlp
+from corgail_lightning.networks.spaces import Space
+from corgail_lightning.settings import NetworkSettings
+
+
+class Policy(nn.Module):
+    """The code joins after the encoder, so that the mediator can share the encoder's features."""
+
+    def __init__(
+        self, observations: Space, actions: Space, code_size: int, settings: NetworkSettings
+    ) -> None:
+        super().__init__()
+        self.normaliser = Normaliser(observations)
+        self.codec = ActionCodec(actions)
+        self.encoder, self.feature_size = make_encoder(observations, settings)
+        self.actor = mlp(self.feature_size + code_size, settings.hidden, actions.size, 0.01)
+        self.critic = mlp(self.feature_size, settings.hidden, 1)
+        self.distribution = (
+            Categorical() if actions.choices else Gaussian(actions.size, settings.log_std)
+        )
+
+    def features(self, observation: Tensor) -> Tensor:
+        return self.encoder(self.normaliser(observation)).float()
+
+    def forward(self, features: Tensor, code: Tensor) -> Tensor:
+        """The parameters of the action distribution."""
+        return self.actor(torch.cat([features, code], -1)).float()
+
+    def value(self, features: Tensor) -> Tensor:
+        return self.critic(features).float()[:, 0]
+
+    def log_prob(self, features: Tensor, code: Tensor, sample: Tensor) -> Tensor:
+        return self.distribution.log_prob(self(features, code), sample)

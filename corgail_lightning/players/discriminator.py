@@ -1,0 +1,119 @@
+"""The discriminator's move, and the reward that its queue pays the policy."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from corgail_lightning.batch import Batch, join, select
+from corgail_lightning.game.advantages import standardise
+from corgail_lightning.game.distance import clip_singular_values
+from corgail_lightning.game.rewards import ending_loss, ending_rewards
+from corgail_lightning.game.utilities import cross_entropy_utility, wasserstein_utility
+from corgail_lightning.networks.discriminator import Discriminator, Inputs
+from corgail_lightning.settings import DiscriminatorSettings
+
+STEP_KEYS = ("observation", "action", "code")
+SHIFT_GROUP = 32  # Frames that share one shift. A shift for each frame costs ten times as much.
+
+
+def discriminator_loss(
+    discriminator: Discriminator,
+    expert: Batch,
+    agent: Batch,
+    endings: tuple[Tensor, Tensor],
+    settings: DiscriminatorSettings,
+) -> tuple[Tensor, Batch]:
+    """`expert` and `agent` are equal in size. `endings` are theirs, and either may be empty."""
+    steps = join([select(expert, *STEP_KEYS), select(agent, *STEP_KEYS)])
+    count = len(steps["action"])
+    states = discriminator.normaliser(torch.cat([steps["observation"], *endings]))
+    if discriminator.normaliser.images and settings.shift:
+        states = shift_randomly(states, settings.shift)
+    features, *ending_features = discriminator.encoder(states).split([count, *map(len, endings)])
+    action, code = discriminator.codec(steps["action"]), steps["code"]
+    expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
+
+    measure = wasserstein_utility if settings.loss == "wasserstein" else cross_entropy_utility
+    utility = measure(expert_scores, agent_scores)
+    loss = -utility
+    if settings.score_penalty:
+        loss = loss + settings.score_penalty * (expert_scores**2 + agent_scores**2).mean()
+    if settings.gradient_penalty:
+        penalty = gradient_penalty(discriminator, (states[:count], action, code))
+        loss = loss + settings.gradient_penalty * penalty
+    if settings.weight_penalty:
+        squares = sum(weight.square().sum() for weight in discriminator.parameters())
+        loss = loss + settings.weight_penalty / 2 * squares
+    for side, is_expert in zip(ending_features, (True, False), strict=True):
+        if len(side):
+            loss = loss + ending_loss(discriminator.score_endings(side), is_expert)
+    return loss, {"discriminator/utility": utility}
+
+
+def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
+    """The mean of |grad D|^2 at random points between the two halves of `inputs`."""
+    share = torch.rand(len(inputs[0]) // 2, device=inputs[0].device)
+    points = []
+    for part in inputs:
+        first, second = part.float().chunk(2)
+        points.append(first.lerp(second, share.view(-1, *[1] * (part.dim() - 1))).requires_grad_())
+    gradients = torch.autograd.grad(discriminator(*points).sum(), points, create_graph=True)
+    return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / len(share)
+
+
+def shift_randomly(images: Tensor, pixels: int) -> Tensor:
+    """Roll [N, C, H, W] images by up to `pixels` each way."""
+    groups = images.permute(0, 2, 3, 1).split(SHIFT_GROUP)  # Memory order: rolls copy whole rows.
+    shifts = torch.randint(-pixels, pixels + 1, (len(groups), 2)).tolist()
+    rolled = [group.roll(shift, (1, 2)) for group, shift in zip(groups, shifts, strict=True)]
+    return torch.cat(rolled).permute(0, 3, 1, 2)
+
+
+@torch.no_grad()
+def project(discriminator: Discriminator, settings: DiscriminatorSettings) -> None:
+    """Put the step score's weights back into their constraint set."""
+    if settings.constraint == "none":
+        return
+    weights = [*discriminator.encoder.parameters(), *discriminator.step_head.parameters()]
+    bound = settings.bound
+    if settings.constraint == "clip":
+        for weight in weights:
+            weight.clamp_(-bound, bound)
+    elif settings.constraint == "ball":
+        shrink = (bound / torch.nn.utils.get_total_norm(weights)).clamp(max=1)
+        for weight in weights:
+            weight.mul_(shrink)
+    else:
+        with torch.autocast(weights[0].device.type, enabled=False):
+            for weight in (weight for weight in weights if weight.dim() > 1):
+                weight.copy_(clip_singular_values(weight.flatten(1), bound).view(weight.shape))
+
+
+@torch.no_grad()
+def score_steps(discriminators: Sequence[Discriminator], steps: Batch) -> Tensor:
+    """u_D of Alg. 3: each discriminator's score, [discriminators, transitions]."""
+    inputs = discriminators[0].inputs(steps)
+    return torch.stack([discriminator(*inputs) for discriminator in discriminators])
+
+
+@torch.no_grad()
+def score_endings(discriminators: Sequence[Discriminator], observations: Tensor) -> Tensor:
+    states = discriminators[0].normaliser(observations)
+    return torch.stack([each.score_endings(each.encoder(states)) for each in discriminators])
+
+
+def imitation_reward(
+    step_scores: Tensor,
+    ending_scores: Tensor,
+    terminated: Tensor,
+    expert_termination_rate: float,
+    gamma: float,
+    settings: DiscriminatorSettings,
+) -> Tensor:
+    """(1 - gamma) of the step score, plus the ending's, which stands for all the steps after it."""
+    if settings.loss == "cross_entropy":
+        step_scores = torch.nn.functional.softplus(step_scores)  # -log D in Eq. 1.
+    reward = (1 - gamma) * (standardise(step_scores) if settings.standardise else step_scores)
+    endings = settings.ending_weight * ending_rewards(ending_scores, expert_termination_rate)
+    return reward + torch.zeros_like(reward).masked_scatter(terminated, endings)

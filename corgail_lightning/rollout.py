@@ -1,0 +1,91 @@
+"""The correlated rollout (Alg. 1) on a TorchRL collector."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.collectors import Collector
+
+from corgail_lightning.batch import Batch
+from corgail_lightning.envs import Pool
+from corgail_lightning.envs.torchrl_env import PoolEnv
+from corgail_lightning.networks.agent import Agent
+
+
+@dataclass
+class Rollout:
+    """One round's experience, flattened from [envs, time].
+
+    `steps` holds observation, previous_action, first, features, code, latent, sample, action,
+    log_prob, value, next_value, terminated and done. The environment's reward is kept apart from
+    it, and only `corgail expert` reads that.
+    """
+
+    steps: Batch
+    num_envs: int
+    env_reward: Tensor
+
+
+class _Actor:
+    """The agent in the form that a collector calls. Being no module, it is never copied."""
+
+    in_keys = ("observation", "previous_action", "first")
+    out_keys = ("features", "code", "latent", "outputs", "sample", "action")
+
+    def __init__(self, agent: Agent, device: torch.device) -> None:
+        self.agent, self.device = agent, device
+
+    def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
+        inputs = {key: carrier.get(key).to(self.device) for key in self.in_keys}
+        # The inputs are stored as moved, so a frame crosses to the device only once.
+        return carrier.update({**inputs, **self.agent(**inputs)})
+
+
+class RolloutCollector:
+    """Plays the agent's live weights, and continues its episodes from one round to the next."""
+
+    def __init__(self, agent: Agent, pool: Pool, steps: int, device: torch.device) -> None:
+        self._agent, self._device = agent, device
+        self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
+        self._collector = Collector(
+            self.env,
+            _Actor(agent, device),
+            frames_per_batch=pool.size * steps,
+            trust_policy=True,
+            track_traj_ids=False,
+            use_buffers=False,
+            return_same_td=True,
+            auto_register_policy_transforms=False,
+        )
+        self._batches = iter(self._collector)
+
+    @torch.no_grad()
+    def collect(self) -> Rollout:
+        batch = next(self._batches)
+        outcome = {key: value[..., 0].to(self._device) for key, value in batch["next"].items()}
+        steps = {key: batch[key].flatten(0, 1) for key in (*_Actor.in_keys, *_Actor.out_keys)}
+        policy = self._agent.policy
+        steps["log_prob"] = policy.distribution.log_prob(steps.pop("outputs"), steps["sample"])
+        steps["value"] = policy.value(steps["features"])
+        steps["next_value"] = self._next_values(steps["value"].view(batch.shape), outcome).flatten()
+        steps["terminated"] = outcome["terminated"].flatten()
+        steps["done"] = outcome["done"].flatten()
+        return Rollout(steps, len(batch), outcome["reward"].flatten())
+
+    def _next_values(self, values: Tensor, outcome: Batch) -> Tensor:
+        """The value of the state that each step reached, bootstrapping through time limits."""
+        following = torch.cat([values[:, 1:], self._value(self.env.observation)[:, None]], dim=1)
+        if cut := self.env.cut_observations:
+            following.T[outcome["truncated"].T] = self._value(torch.from_numpy(np.stack(cut)))
+            cut.clear()
+        return following.masked_fill(outcome["terminated"], 0.0)
+
+    def _value(self, observation: Tensor) -> Tensor:
+        policy = self._agent.policy
+        return policy.value(policy.features(observation.to(self._device)))
+
+    def close(self) -> None:
+        self._collector.shutdown()
+        self.env.pool.close()

@@ -1,0 +1,98 @@
+"""Run directories: config.yaml, metrics.csv, summary.json and checkpoints/."""
+
+import csv
+import io
+import itertools
+import re
+from pathlib import Path
+
+from corgail_lightning.errors import UserError
+
+FORMAT_VERSION = 1
+CONFIG = "config.yaml"
+METRICS = "metrics.csv"
+SUMMARY = "summary.json"
+LAST = "checkpoints/last.ckpt"
+BEST = "checkpoints/best.ckpt"
+VIDEO = "evaluation.gif"
+
+Row = dict[str, float]
+
+
+def new_run_dir(parent: Path, name: str) -> Path:
+    """Create parent/name, or parent/name-2 and so on if that is taken."""
+    name = re.sub(r"[^-\w]", "_", re.sub(r"-v\d+$", "", name)).lower()
+    for number in itertools.count(1):
+        path = parent / (name if number == 1 else f"{name}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return path
+
+
+def run_dir_of(checkpoint: str | Path | None) -> Path | None:
+    """The run that `checkpoint` continues. Only a last.ckpt does: any other would undo work."""
+    path = Path(checkpoint or "").resolve()
+    return path.parents[1] if path.match(LAST) else None
+
+
+def claim_run_dir(path: Path, resumed_from: str | Path | None = None) -> None:
+    """Create `path`, unless it holds results that are not the ones being resumed."""
+    taken = any((path / name).exists() for name in (CONFIG, METRICS, SUMMARY, "checkpoints"))
+    if taken and run_dir_of(resumed_from) != path.resolve():
+        raise UserError(
+            f"{path} already holds a run, which is never overwritten. Choose another run_dir, or "
+            f"continue it with --ckpt_path {path / LAST}."
+        )
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"The run directory cannot be created: {error}") from error
+
+
+def refuse_existing(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists, and is never overwritten. Choose another name.")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part."""
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text, encoding="utf-8", newline="")
+    partial.replace(path)
+
+
+def read_metrics(run_dir: Path) -> list[Row]:
+    with (run_dir / METRICS).open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return [{key: float(value) for key, value in row.items() if value} for row in rows]
+
+
+class MetricsFile:
+    """Appends rows to metrics.csv, and writes it anew when a row brings a new column."""
+
+    def __init__(self, run_dir: Path, up_to_round: int) -> None:
+        """Rows of later rounds are dropped: a resumed run is about to play those again."""
+        self._path = run_dir / METRICS
+        earlier = read_metrics(run_dir) if self._path.exists() else []
+        self._rows = [row for row in earlier if row.get("round", 0) <= up_to_round]
+        self._columns: list[str] = []
+
+    def append(self, row: Row) -> None:
+        self._rows.append(row)
+        if row.keys() <= set(self._columns):
+            with self._path.open("a", newline="", encoding="utf-8") as file:
+                file.write(self._format([row], header=False))
+        else:
+            self._columns = list(dict.fromkeys(key for each in self._rows for key in each))
+            write_whole(self._path, self._format(self._rows, header=True))
+
+    def _format(self, rows: list[Row], header: bool) -> str:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        if header:
+            writer.writeheader()
+        writer.writerows({key: f"{value:.10g}" for key, value in row.items()} for row in rows)
+        return text.getvalue()
