@@ -2,3 +2,4 @@
 model:
   env: coinrun
   demos: coinrun_easy
+  total_steps: 1_000_000

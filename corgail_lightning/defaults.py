@@ -15,7 +15,7 @@ VECTORS: Table = {
         "lr_decay": 0.5,
         "epochs": 5,
         "minibatch": 256,
-        "gamma": 0.97,
+        "gamma": 0.95,
         "gae_lambda": 0.9,
         "clip": 0.2,
         "entropy": 0.0,
@@ -57,16 +57,14 @@ VECTORS: Table = {
 }
 
 IMAGES: Table = {
-    "run": {"total_steps": 2_500_000},
+    "run": {"total_steps": 1_000_000},
     "rollout": {"num_envs": 64, "steps": 32},
     "network": {"encoder": "nature", "hidden": []},
     "ppo": {
         "lr": 5e-4,
         "epochs": 2,
-        "minibatch": 512,
         "gamma": 0.99,
-        "gae_lambda": 0.95,
-        "entropy": 0.01,
+        "entropy": 0.003,
     },
     "discriminator": {
         "lr": 2e-4,
@@ -74,6 +72,7 @@ IMAGES: Table = {
         "gradient_penalty": 0.0,
         "score_penalty": 0.25,
         "shift": 3,
+        "ending_weight": 3.0,
     },
     "mediator": {"batch": 256},
     "evaluation": {"episodes": 64, "final_episodes": 512},
@@ -92,6 +91,7 @@ ALGORITHMS: dict[str, Table] = {
     },
     "kernel": {
         **_TWO_PLAYERS,
+        "ppo": {"entropy": 0.001},
         "discriminator": {
             "model": "kernel",
             "lr": 0.5,

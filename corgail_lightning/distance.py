@@ -59,7 +59,9 @@ class DistanceMeter:
 
     def add(self, transition: Transition) -> None:
         if (kept := transition.episodes < MAX_EPISODES).any():
-            self._features.append(self._embed(transition.observation[kept], transition.action[kept]))
+            self._features.append(
+                self._embed(transition.observation[kept], transition.action[kept])
+            )
             self._episodes.append(transition.episodes[kept])
 
     def measure(self, with_network: bool) -> dict[str, float]:

@@ -67,7 +67,9 @@ class ExpertModule(OnPolicyModule):
         if normaliser.images or normaliser.space.choices:
             return
         values = normaliser.flatten(observations).double()
-        moments = self.trainer.strategy.reduce(torch.stack([values, values**2]).mean(1), None, "mean")
+        moments = self.trainer.strategy.reduce(
+            torch.stack([values, values**2]).mean(1), None, "mean"
+        )
         mean, square = self.moments.lerp_(moments, 1 / self.round)
         normaliser.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
 

@@ -20,8 +20,8 @@ from corgail_lightning.callbacks import (
     QueuePruning,
 )
 from corgail_lightning.defaults import defaults_for
-from corgail_lightning.demos import Demonstrations, fit_to_environment, load_demos
-from corgail_lightning.demos.loading import bundled_demos
+from corgail_lightning.demos import Demonstrations
+from corgail_lightning.demos.loading import bundled_demos, load_and_split
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvFactory, EnvSource
 from corgail_lightning.errors import UserError
@@ -54,7 +54,7 @@ class CorGAILModule(OnPolicyModule):
     Args:
         env: A Gymnasium id, a Procgen game, or a function that returns an environment.
         demos: A path, the name of a bundled set, or what `load_demos` returned.
-        num_demos: Use only the first episodes.
+        num_demos: Train on only the first episodes.
         total_steps: Environment steps to train for, over all devices.
         algorithm: Sets the defaults that make the game one of these methods.
         env_kwargs: Passed to the environment.
@@ -87,19 +87,22 @@ class CorGAILModule(OnPolicyModule):
         discriminator = resolve(DiscriminatorSettings, "discriminator", discriminator, defaults)
         game = resolve(GameSettings, "game", game, defaults)
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
-        super().__init__(source, total_steps, mediator.code_size, shared, defaults, run_dir, started)
+        super().__init__(
+            source, total_steps, mediator.code_size, shared, defaults, run_dir, started
+        )
         self.algorithm, self.mediator, self.cloning = algorithm, mediator, cloning
 
         if demos is None:
             raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
-        self._demo_source = None if isinstance(demos, Demonstrations) else os.fspath(demos)
-        self.demos = fit_to_environment(load_demos(demos, num_demos), source)
-        kept = len(self.demos) - int(len(self.demos) * self.evaluation.held_out)
-        training, held_out = self.demos[:kept], self.demos[kept:] if kept < len(self.demos) else None
-        expert = ExpertData(training)
+        named = None if isinstance(demos, Demonstrations) else os.fspath(demos)
+        self._demo_options = {"demos": named, "num_demos": num_demos}
+        self.demos, held_out = load_and_split(demos, num_demos, self.evaluation.held_out, source)
+        expert = ExpertData(self.demos)
         self.agent.policy.normaliser.fit(expert.steps["observation"])
         self.game = Game(self.agent, expert, discriminator, game)
-        self.distance_meter = DistanceMeter(source.observations, source.actions, training, held_out)
+        self.distance_meter = DistanceMeter(
+            source.observations, source.actions, self.demos, held_out
+        )
 
     def training_step(self, rollout: Rollout, *_: Any) -> None:
         """One round of Alg. 3. The dataloader has run Alg. 1, and QueuePruning will run Alg. 2."""
@@ -113,12 +116,16 @@ class CorGAILModule(OnPolicyModule):
 
         # The policy steps against the queue of discriminators.
         scores = game.score(rollout.steps)
-        steps = with_advantages(rollout, game.reward(rollout.steps, scores, self.ppo.gamma), self.ppo)
+        steps = with_advantages(
+            rollout, game.reward(rollout.steps, scores, self.ppo.gamma), self.ppo
+        )
         self.report(improve_policy(agent.policy, steps, self.ppo, self._descend_policy))
 
         # The mediator steps on Eq. 8, from every queued strategy's utility.
         if agent.mediator is not None:
-            steps, utilities = game.utilities(agent, steps, scores, self.mediator.batch, self.ppo.clip)
+            steps, utilities = game.utilities(
+                agent, steps, scores, self.mediator.batch, self.ppo.clip
+            )
             reward = self._mediator_reward(utilities)
             loss, metrics = mediator_loss(agent, steps, reward, self.mediator.entropy)
             self.descend("mediator", loss)
@@ -164,12 +171,18 @@ class CorGAILModule(OnPolicyModule):
 
     def players(self) -> dict[str, nn.Module]:
         players = {**super().players(), "discriminator": self.game.discriminator}
-        return players if self.agent.mediator is None else {**players, "mediator": self.agent.mediator}
+        return (
+            players if self.agent.mediator is None else {**players, "mediator": self.agent.mediator}
+        )
 
     def make_optimiser(self, player: str) -> Optimizer:
         if player == "discriminator" and self.game.settings.model == "kernel":
             return torch.optim.SGD(self.player_weights[player], self.game.settings.lr)
-        settings = {"policy": self.ppo, "discriminator": self.game.settings, "mediator": self.mediator}
+        settings = {
+            "policy": self.ppo,
+            "discriminator": self.game.settings,
+            "mediator": self.mediator,
+        }
         return self.adam(player, settings[player].lr)  # type: ignore[attr-defined]
 
     def default_callbacks(self) -> list[Callback]:
@@ -190,8 +203,7 @@ class CorGAILModule(OnPolicyModule):
     def options(self) -> dict[str, Any]:
         return {
             "algorithm": self.algorithm,
-            "demos": self._demo_source,
-            "num_demos": len(self.demos),
+            **self._demo_options,
             **super().options(),
             "cloning": asdict(self.cloning),
             "discriminator": asdict(self.game.settings),

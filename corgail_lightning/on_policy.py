@@ -69,11 +69,14 @@ class OnPolicyModule(LightningModule):
         check_number("total_steps", self.total_steps, 1)
         self.rollout = resolve(RolloutSettings, "rollout", sections["rollout"], defaults)
         self.ppo = resolve(PPOSettings, "ppo", sections["ppo"], defaults)
-        self.evaluation = resolve(EvaluationSettings, "evaluation", sections["evaluation"], defaults)
+        self.evaluation = resolve(
+            EvaluationSettings, "evaluation", sections["evaluation"], defaults
+        )
         network = resolve(NetworkSettings, "network", sections["network"], defaults)
         self.agent = Agent(Blueprint(env.observations, env.actions, code_size, network))
 
         self.run_dir = None if run_dir is None else Path(run_dir)
+        self.owns_run_dir = False  # Once it does, a further `fit` continues in the same folder.
         self.extra_config: dict[str, Any] = {}  # Joins the options in config.yaml.
         self.seed = int(torch.randint(2**30, ()))
         self.round = 0  # The round being played, counted from 1.
@@ -176,7 +179,9 @@ class OnPolicyModule(LightningModule):
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Gradients are unscaled by now."""
         weights = self.player_weights[self._stepping]
-        norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None], foreach=True)
+        norm = nn.utils.get_total_norm(
+            [w.grad for w in weights if w.grad is not None], foreach=True
+        )
         self.gradient_norms[self._stepping] = norm
         self.metrics[f"{self._stepping}/gradient_norm"] = norm
         if self._stepping == "policy" and self.ppo.max_grad_norm:
@@ -224,6 +229,7 @@ class OnPolicyModule(LightningModule):
         if isinstance(strategy, DDPStrategy):  # Each backward pass reaches one player's weights.
             strategy._ddp_kwargs["find_unused_parameters"] = True
         self.seed = strategy.broadcast(self.seed)
+        self.trainer.log_every_n_steps = 1  # An epoch has one batch, so self.log needs this.
         self.player_weights = {
             name: list(network.parameters()) for name, network in self.players().items()
         }

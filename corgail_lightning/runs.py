@@ -4,7 +4,9 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from corgail_lightning.errors import UserError
 
@@ -70,6 +72,24 @@ def read_metrics(run_dir: Path) -> list[Row]:
     return [{key: float(value) for key, value in row.items() if value} for row in rows]
 
 
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def to_csv(
+    rows: Sequence[Mapping[str, Any]], columns: list[str], header: bool = True, digits: int = 10
+) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    if header:
+        writer.writeheader()
+    for row in rows:
+        writer.writerow(
+            {k: f"{v:.{digits}g}" if isinstance(v, float) else v for k, v in row.items()}
+        )
+    return text.getvalue()
+
+
 class MetricsFile:
     """Appends rows to metrics.csv, and writes it anew when a row brings a new column."""
 
@@ -84,15 +104,7 @@ class MetricsFile:
         self._rows.append(row)
         if row.keys() <= set(self._columns):
             with self._path.open("a", newline="", encoding="utf-8") as file:
-                file.write(self._format([row], header=False))
+                file.write(to_csv([row], self._columns, header=False))
         else:
-            self._columns = list(dict.fromkeys(key for each in self._rows for key in each))
-            write_whole(self._path, self._format(self._rows, header=True))
-
-    def _format(self, rows: list[Row], header: bool) -> str:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
-        if header:
-            writer.writeheader()
-        writer.writerows({key: f"{value:.10g}" for key, value in row.items()} for row in rows)
-        return text.getvalue()
+            self._columns = columns_of(self._rows)
+            write_whole(self._path, to_csv(self._rows, self._columns))

@@ -168,7 +168,8 @@ class EvaluationSettings:
         times: Evaluations spread over the run, the last at its end; 0 turns evaluation off.
         episodes: Episodes in each.
         final_episodes: Episodes in the last.
-        held_out: Share of the demonstrations kept from training, to measure the R-distance.
+        held_out: Share of the demonstrations kept from training, to measure the R-distance. None
+            are if `num_demos` leaves some over, or if there are fewer than five.
         video: Record the final policy.
     """
 

@@ -35,4 +35,6 @@ def wandb_logger(save_dir: str | os.PathLike = ".", **kwargs: Any) -> WandbLogge
     options = {"project": os.environ.get("WANDB_PROJECT", PROJECT), "mode": mode, **kwargs}
     if mode != "online":
         options |= {"resume": None, "settings": wandb.Settings(silent=True)}
-    return RunLogger(save_dir=os.fspath(save_dir), **options)
+    logger = RunLogger(save_dir=os.fspath(save_dir), **options)
+    del logger._wandb_init["anonymous"]  # Lightning always passes it, and W&B then warns.
+    return logger

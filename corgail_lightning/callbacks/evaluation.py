@@ -10,6 +10,8 @@ from corgail_lightning.evaluation import Scores, play, seeded
 
 PERIODIC_SEED, FINAL_SEED = 1, 0
 TOLERATED_ERRORS = 2.0
+# Kernel distances lie between 0 and about 1.4. Policies of equal return differ by this much.
+TOLERATED_RISE = 0.1
 
 
 class Evaluation(Callback):
@@ -26,7 +28,9 @@ class Evaluation(Callback):
         if not module.due(module.evaluation.times):
             return
         started = time.perf_counter()
-        results = trainer.strategy.broadcast(self._measure(module) if trainer.is_global_zero else {})
+        results = trainer.strategy.broadcast(
+            self._measure(module) if trainer.is_global_zero else {}
+        )
         module.metrics |= results
         module.last_evaluation = results
         module.is_best = self._is_best(results)
@@ -53,7 +57,7 @@ class Evaluation(Callback):
             return True
         distance, error = results["r_distance/kernel_training"], results["r_distance/kernel_error"]
         margin = TOLERATED_ERRORS * error
-        self.threshold = min(self.threshold, distance + margin)
+        self.threshold = min(self.threshold, distance + margin + TOLERATED_RISE)
         return distance - margin <= self.threshold
 
     def state_dict(self) -> dict[str, Any]:

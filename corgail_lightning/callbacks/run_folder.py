@@ -32,14 +32,15 @@ class RunFolder(Checkpoint):
         self.checkpoints, self.checkpoint_seconds, self.rows = checkpoints, checkpoint_seconds, rows
         self.best_round: int | None = None
 
-    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         folder = module.run_dir
-        if trainer.is_global_zero and module.round == 0:
+        if trainer.is_global_zero and not module.owns_run_dir:
             parent = Path(trainer.default_root_dir, "runs")
             folder = folder or runs.run_dir_of(trainer.ckpt_path)
             folder = folder or runs.new_run_dir(parent, module.env.name)
             runs.claim_run_dir(folder, trainer.ckpt_path)
         module.run_dir = trainer.strategy.broadcast(folder)
+        module.owns_run_dir = True
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._saved_at, self._saved_round = time.monotonic(), module.round
@@ -80,7 +81,9 @@ class RunFolder(Checkpoint):
         trainer.save_checkpoint(partial, weights_only=False)
         if trainer.is_global_zero:
             if best:
-                shutil.copy(partial, partial.with_suffix(".best")).replace(module.run_dir / runs.BEST)
+                shutil.copy(partial, partial.with_suffix(".best")).replace(
+                    module.run_dir / runs.BEST
+                )
             partial.replace(module.run_dir / runs.LAST)
         self._saved_at, self._saved_round = time.monotonic(), module.round
 

@@ -13,6 +13,8 @@ COMMANDS = {
     "evaluate": ("playing", "score a run's policy, and film it"),
     "expert": ("training", "train a demonstrator with PPO on the environment's reward"),
     "record": ("playing", "write a run's episodes as a Minari dataset"),
+    "report": ("comparing", "compare runs: learning curves and a table"),
+    "experiment": ("comparing", "run a grid of settings and seeds, and tabulate the results"),
 }
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"corgail {command}")
-    parser.add_argument("run", help="a run directory (its best checkpoint is used), or a checkpoint")
+    parser.add_argument(
+        "run", help="a run directory (its best checkpoint is used), or a checkpoint"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
     parser.add_argument("--mixture", action="store_true", help="play the whole policy queue")
@@ -63,7 +65,9 @@ def evaluate(arguments: list[str]) -> None:
     if options.video:
         refuse_existing(options.video)
         evaluation.film(policy, env, options.video, options.seed, options.deterministic)
-    results = evaluation.evaluate(policy, env, options.episodes, options.seed, options.deterministic)
+    results = evaluation.evaluate(
+        policy, env, options.episodes, options.seed, options.deterministic
+    )
     if options.json:
         print(json.dumps(results))
     else:

@@ -29,9 +29,10 @@ class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One message, without the pages of usage."""
         known = [option.lstrip("-") for option in self._option_string_actions]
-        unknown = re.search(r"(?:Unrecognized arguments: -*|Option ')([\w.]+)", message)
-        hint = did_you_mean(unknown[1], known) if unknown else ""
-        raise UserError(f"{message.rstrip('.')}.{hint} --help lists the options.") from ex
+        unknown = re.search(r"(?i)(?:Group '(.+?)' .*)?(?:arguments: -*|option ')([\w.]+)", message)
+        hint = did_you_mean(".".join(filter(None, unknown.groups())), known) if unknown else ""
+        cause = " ".join(message.removeprefix("error: ").split("Subtype errors:")[0].split())
+        raise UserError(f"{cause.rstrip('.')}.{hint} --help lists the options.") from ex
 
 
 class _CLI(LightningCLI):
@@ -39,7 +40,9 @@ class _CLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
-            "--run_dir", type=str | None, help="Where results go. By default, a new folder in runs/."
+            "--run_dir",
+            type=str | None,
+            help="Where results go. By default, a new folder in runs/.",
         )
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
 
@@ -55,7 +58,10 @@ class _CLI(LightningCLI):
             config.ckpt_path = str(find_checkpoint(config.ckpt_path, prefer=runs.LAST))
             read_checkpoint(config.ckpt_path)
         dumped = yaml.safe_load(self.parser.dump(config, skip_default=True, skip_validation=True))
-        self.saved = {"seed_everything": config.seed_everything, "trainer": dumped.get("trainer", {})}
+        self.saved = {
+            "seed_everything": config.seed_everything,
+            "trainer": dumped.get("trainer", {}),
+        }
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options, module = self.config.trainer, self.model
@@ -64,11 +70,20 @@ class _CLI(LightningCLI):
             if device in ("auto", "gpu"):
                 device = "cuda" if CUDAAccelerator.is_available() else "cpu"
             images = module.env.observations.image_shape is not None
-            kwargs["precision"] = self.saved["trainer"]["precision"] = fastest_precision(images, device)
+            kwargs["precision"] = self.saved["trainer"]["precision"] = fastest_precision(
+                images, device
+            )
+        if options.gradient_clip_val or options.accumulate_grad_batches != 1:
+            raise UserError(
+                "Lightning cannot clip or accumulate gradients in manual optimisation. Use "
+                "--model.ppo.max_grad_norm and --model.ppo.minibatch."
+            )
         wants_wandb = options.logger in (None, True)
         try:
-            trainer = super().instantiate_trainer(**kwargs, **{"logger": False} if wants_wandb else {})
-        except (MisconfigurationException, ValueError) as error:
+            trainer = super().instantiate_trainer(
+                **kwargs, **{"logger": False} if wants_wandb else {}
+            )
+        except (MisconfigurationException, ValueError, ImportError) as error:
             raise UserError(f"The trainer's options do not work here: {error}") from error
         module.extra_config = self.saved
         self._claim_run_dir()
@@ -93,8 +108,17 @@ def _with_presets(arguments: list[str]) -> list[str]:
             resolved.append("--config")
             argument = argument.removeprefix("--config=")
         is_config = resolved[-1:] in (["--config"], ["-c"])
-        resolved.append(str(find_config(argument)) if is_config else argument)
+        resolved.append(_checked_config(argument) if is_config else argument)
     return resolved
+
+
+def _checked_config(name: str) -> str:
+    path = find_config(name)
+    try:
+        yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    return str(path)
 
 
 def _fit(module_class: type[OnPolicyModule], command: str, arguments: list[str]) -> None:

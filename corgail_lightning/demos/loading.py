@@ -5,13 +5,17 @@ import zlib
 from pathlib import Path
 from zipfile import BadZipFile
 
+from corgail_lightning.demos.checks import fit_to_environment
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.minari import read_minari
 from corgail_lightning.demos.procgen_replay import read_procgen_replay
+from corgail_lightning.envs import EnvSource
 from corgail_lightning.errors import UserError, did_you_mean
 from corgail_lightning.settings import check_number
 
 BUNDLED = Path(__file__).parent / "data"
+SPARE_EPISODES = 50
+FEWEST_TO_SPLIT = 5
 DemoSource = str | os.PathLike | Demonstrations
 
 
@@ -26,12 +30,32 @@ def load_demos(source: DemoSource, num_demos: int | None = None) -> Demonstratio
         source: A Minari dataset's folder, a Procgen replay file, or a bundled name.
         num_demos: Keep only the first episodes.
     """
+    return _load(source, num_demos, spare=0)
+
+
+def load_and_split(
+    source: DemoSource, num_demos: int | None, held_out: float, env: EnvSource
+) -> tuple[Demonstrations, Demonstrations | None]:
+    """Demonstrations to train on, and others to measure against, both checked against `env`.
+
+    Episodes beyond `num_demos` are held out for free. Only without any is a share set aside.
+    """
+    demos = fit_to_environment(_load(source, num_demos, SPARE_EPISODES if held_out else 0), env)
+    kept = num_demos or len(demos)
+    if kept == len(demos) >= FEWEST_TO_SPLIT and held_out:
+        kept -= max(1, int(kept * held_out))
+    return demos[:kept], demos[kept:] if kept < len(demos) else None
+
+
+def _load(source: DemoSource, num_demos: int | None, spare: int) -> Demonstrations:
+    limit = None
     if num_demos is not None:
         check_number("num_demos", num_demos, 1)
-    demos = source if isinstance(source, Demonstrations) else _read(_locate(source), num_demos)
+        limit = num_demos + spare
+    demos = source if isinstance(source, Demonstrations) else _read(_locate(source), limit)
     if num_demos is not None and num_demos > len(demos):
         raise UserError(f"num_demos is {num_demos}, but there are only {len(demos)} episodes.")
-    return demos[:num_demos]
+    return demos[:limit]
 
 
 def _locate(source: str | os.PathLike) -> Path:

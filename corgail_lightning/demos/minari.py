@@ -69,7 +69,9 @@ def _episode(group: Any, may_be_jpeg: bool) -> Episode:
             "If you can, record them again with jpeg_encoding=False.",
             stacklevel=1,
         )
-        observations = np.stack([imageio.imread(f.tobytes(), plugin="pillow") for f in observations])
+        observations = np.stack(
+            [imageio.imread(f.tobytes(), plugin="pillow") for f in observations]
+        )
     actions = group["actions"][()]
     if len(observations) != len(actions) + 1:
         raise UserError(f"{group.name} must hold one more observation than actions.")

@@ -44,6 +44,8 @@ def _check(levels: np.ndarray, lengths: np.ndarray, actions: np.ndarray) -> None
         raise UserError(f"Each of {ARRAYS} must be a one-dimensional array of integers.")
     if len(levels) != len(lengths) or lengths.sum() != len(actions):
         raise UserError("There must be one length per level, and lengths must add up to actions.")
+    if ((actions < 0) | (actions >= procgen.NUM_ACTIONS)).any():
+        raise UserError(f"Actions must be from 0 to {procgen.NUM_ACTIONS - 1}.")
     if ((levels < 0) | (levels >= procgen.FIRST_UNSEEN_LEVEL)).any():
         raise UserError(
             f"Levels must be from 0 to {procgen.FIRST_UNSEEN_LEVEL - 1}: the rest are kept for "

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,7 @@ from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import check_number
 
 EnvFactory = Callable[..., gym.Env]
-Purpose = Literal["training", "recording", "evaluation", "video"]
+Purpose = Literal["training", "recording", "video", "evaluation"]
 
 
 class EnvSource:
@@ -45,6 +45,8 @@ class EnvSource:
             self.renders = True
         else:
             with closing(self._probe()) as probe:
+                if not isinstance(env, str):
+                    self._refuse_shared(probe)
                 self.observation_space = probe.observation_space
                 self.action_space = probe.action_space
                 self.time_limit = probe.spec.max_episode_steps if probe.spec else None
@@ -74,9 +76,17 @@ class EnvSource:
             raise UserError(f"The env function must return a gymnasium.Env, not {type(probe)}.")
         return probe
 
+    def _refuse_shared(self, probe: gym.Env[Any, Any]) -> None:
+        with closing(self._probe()) as second:
+            if second.unwrapped is probe.unwrapped:
+                raise UserError(
+                    "The env function returned the same environment twice. It must make a new one "
+                    "on each call."
+                )
+
     def pool(self, size: int, seed: int, purpose: Purpose) -> Pool:
         """Evaluation and video use unseen levels. No two purposes share a stream of seeds."""
-        seed = 4 * seed + ("training", "recording", "evaluation", "video").index(purpose)
+        seed = 4 * seed + get_args(Purpose).index(purpose)
         if (levels := self.levels) is not None:
             if purpose in ("evaluation", "video"):
                 levels = procgen.Levels(levels.game, levels.mode, procgen.FIRST_UNSEEN_LEVEL, 2**30)

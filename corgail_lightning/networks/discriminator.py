@@ -21,7 +21,7 @@ class Discriminator(nn.Module):
     """Scores steps, and with a second head scores endings by the state before the last action."""
 
     encoder: nn.Module
-    step_head: nn.Module
+    step_head: nn.Sequential
     ending_head: nn.Module
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -76,7 +76,7 @@ class KernelDiscriminator(Discriminator):
         return super().score_endings(state_action_features(features))
 
 
-def _kernel_head(inputs: int) -> nn.Module:
+def _kernel_head(inputs: int) -> nn.Sequential:
     theta = nn.Linear(FOURIER_FEATURES, 1, bias=False)
     nn.init.zeros_(theta.weight)
     return nn.Sequential(FourierFeatures(inputs), theta)

@@ -56,7 +56,9 @@ class Normaliser(nn.Module):
 
 def one_hot(values: Tensor, space: Space) -> Tensor:
     first = int(space.low[0])
-    return (values[:, None] == torch.arange(first, first + space.size, device=values.device)).float()
+    return (
+        values[:, None] == torch.arange(first, first + space.size, device=values.device)
+    ).float()
 
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:

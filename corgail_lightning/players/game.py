@@ -72,7 +72,9 @@ class Game(nn.Module):
     def improve_discriminator(self, agent: Agent, descend: Descend) -> Batch:
         """Steps against the policy queue. Returns the last one's metrics."""
         settings, weights = self.settings, self.queues.policy_weights
-        steps, endings = ([sample[part] for sample in self.samples] for part in ("steps", "endings"))
+        steps, endings = (
+            [sample[part] for sample in self.samples] for part in ("steps", "endings")
+        )
         ending_count = settings.ending_batch if settings.ending_weight else 0
         for _ in range(settings.steps):
             agent_endings = draw_mixture(endings, weights, ending_count)["observation"]
@@ -84,9 +86,19 @@ class Game(nn.Module):
                 (expert_endings, agent_endings),
                 settings,
             )
-            descend(loss)
-            project(self.discriminator, settings)
+            metrics |= self._step(loss, descend)
         return metrics
+
+    def _step(self, loss: Tensor, descend: Descend) -> Batch:
+        theta = self.discriminator.step_head[-1].weight
+        before = theta.detach().clone()
+        descend(loss)
+        project(self.discriminator, self.settings)
+        if self.settings.model != "kernel":
+            return {}
+        # The measure of stationarity in Chen et al.: |theta - project(theta + lr * gradient)| / lr.
+        moved = (theta.detach() - before).norm()
+        return {"discriminator/projected_gradient_norm": moved / self.settings.lr}
 
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)
@@ -95,7 +107,9 @@ class Game(nn.Module):
         """What the discriminator queue, with `scores` for the live rollout, pays the policy."""
         weights = scores.new_tensor(self.queues.discriminator_weights)[:, None]
         endings = self.live_sample["endings"]["observation"]
-        ending_scores = score_endings(self.discriminators, endings) if len(endings) else scores[:, :0]
+        ending_scores = (
+            score_endings(self.discriminators, endings) if len(endings) else scores[:, :0]
+        )
         return imitation_reward(
             (weights * scores).sum(0),
             (weights * ending_scores).sum(0),

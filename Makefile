@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+CONFIG ?= conf/coinrun.yaml
+BIN = $(VENV)/bin
+
+.PHONY: train test lint install
+
+train: install
+	$(BIN)/python train.py --config $(CONFIG) $(ARGS)
+
+test: lint $(VENV)/openai-procgen
+	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# OpenAI's wheel is tagged for Python 3.10, but runs on any. Unpacked here, it lets the tests
+# compare its frames with EnvPool's.
+$(VENV)/openai-procgen: | install
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.partial \
+		--python-version 3.10 --only-binary :all: procgen==0.10.7
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $@.partial \
+		gym3==0.3.3 gym==0.26.2 gym-notices cffi pycparser
+	mv $@.partial $@

@@ -1,0 +1,5 @@
+model:
+  env: CartPole-v1
+  demos: cartpole
+  num_demos: 10
+  total_steps: 200_000

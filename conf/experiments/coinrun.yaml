@@ -1,0 +1,12 @@
+# The CoinRun preset, beside GAIL and cloning.
+seeds: [0, 1, 2]
+options:
+  trainer.logger: false
+  model.evaluation.video: false
+  config: coinrun
+grid:
+  method:
+    CorGAIL: {model.algorithm: corgail}
+    GAIL: {model.algorithm: gail}
+    cloning: {model.algorithm: bc, model.total_steps: 300_000}
+measures: [curves, evaluations, selection]

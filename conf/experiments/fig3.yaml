@@ -1,0 +1,10 @@
+# Fig. 3: the mediator's log-likelihood on easy and hard levels.
+seeds: [0, 1, 2]
+options:
+  trainer.logger: false
+  model.evaluation.video: false
+  config: coinrun
+grid:
+  method:
+    CorGAIL: {model.algorithm: corgail}
+measures: [mediator]

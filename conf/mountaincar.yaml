@@ -1,0 +1,5 @@
+model:
+  env: MountainCarContinuous-v0
+  demos: mountaincar
+  num_demos: 10
+  total_steps: 200_000

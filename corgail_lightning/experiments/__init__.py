@@ -1,0 +1,1 @@
+"""Running grids of training runs, and turning runs into tables and figures."""

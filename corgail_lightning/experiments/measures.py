@@ -1,0 +1,142 @@
+"""What an experiment can measure in a finished run. Each measure gives the rows of one table."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from corgail_lightning import runs
+from corgail_lightning.checkpoints import read_checkpoint
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.envs.circle import circle_report
+from corgail_lightning.evaluation import evaluate, record, seeded
+from corgail_lightning.networks.mediator import code_log_density
+from corgail_lightning.policy import TrainedPolicy, policy_from_checkpoint
+
+Rows = list[dict[str, Any]]
+
+CURVE_POINTS = 25
+CIRCLE_EPISODES, CIRCLE_PATHS = 300, 12
+MEDIATOR_EPISODES, MEDIATOR_STEPS = 32, 60
+
+
+def _open(checkpoint_path: Path, **env_kwargs: Any) -> tuple[TrainedPolicy, EnvSource]:
+    checkpoint = read_checkpoint(checkpoint_path)
+    saved = checkpoint["hyper_parameters"]
+    env = EnvSource(saved["env"], saved["env_kwargs"] | env_kwargs)
+    return policy_from_checkpoint(checkpoint), env
+
+
+def _summary(run_dir: Path) -> dict[str, Any]:
+    return json.loads((run_dir / runs.SUMMARY).read_bytes())
+
+
+def summary(run_dir: Path) -> Rows:
+    """The last checkpoint's results."""
+    names = ("env_steps", "demo_return_mean", "eval/return_mean", "eval/return_standard_error")
+    found = _summary(run_dir).items()
+    return [{key: value for key, value in found if key in names or key.startswith("r_distance/")}]
+
+
+def selection(run_dir: Path) -> Rows:
+    """The true return of best.ckpt beside that of last.ckpt, on the same episodes."""
+    found = _summary(run_dir)
+    best = last = found["eval/return_mean"]
+    if found["best_round"] != found["round"]:
+        best = evaluate(*_open(run_dir / runs.BEST), found["eval/episodes"])["return_mean"]
+    return [{"best_at": found["best_round"] / found["round"], "best": best, "last": last}]
+
+
+def evaluations(run_dir: Path) -> Rows:
+    """Return and R-distance at each evaluation."""
+    names = ("env_steps", "eval/return_mean", "r_distance/kernel_training")
+    rows = runs.read_metrics(run_dir)
+    return [{name: row[name] for name in names} for row in rows if "eval/return_mean" in row]
+
+
+def _curves(*names: str) -> Callable[[Path], Rows]:
+    """Logged metrics, averaged over equal parts of the run."""
+
+    def measure(run_dir: Path) -> Rows:
+        rows, table = runs.read_metrics(run_dir), []
+        for part in np.array_split(np.arange(len(rows)), min(CURVE_POINTS, len(rows))):
+            point = {name: rows[part[-1]][name] for name in ("round", "env_steps")}
+            for name in names:
+                if values := [rows[index][name] for index in part if name in rows[index]]:
+                    point[name] = float(np.mean(values))
+            table.append(point)
+        return table
+
+    return measure
+
+
+def _circle_paths(run_dir: Path, episodes: int) -> np.ndarray:
+    played = record(*_open(run_dir / runs.LAST), episodes, purpose="evaluation")
+    return np.stack([episode.observations[1:, -2:] for episode in played])
+
+
+def circles(run_dir: Path) -> Rows:
+    return [circle_report(_circle_paths(run_dir, CIRCLE_EPISODES))]
+
+
+def paths(run_dir: Path) -> Rows:
+    return [
+        {"episode": episode, "x": float(x), "y": float(y)}
+        for episode, path in enumerate(_circle_paths(run_dir, CIRCLE_PATHS))
+        for x, y in path[::4]
+    ]
+
+
+@torch.no_grad()
+def mediator(run_dir: Path) -> Rows:
+    """Fig. 3: the mediator's expected log-likelihood along easy and hard episodes, and its change.
+
+    The expectation over codes shows how the mediator responds to the state; the log-likelihood of
+    one sampled code would mostly show sampling noise.
+    """
+    rows = []
+    for mode in ("easy", "hard"):
+        policy, env = _open(run_dir / runs.LAST, distribution_mode=mode)
+        agent = policy.agents[0]
+        if agent.mediator is None:
+            return []
+        table = np.full((MEDIATOR_EPISODES, MEDIATOR_STEPS + 1), np.nan)
+        with seeded(0):
+            noise = torch.randn(1024, 1, agent.blueprint.code_size)
+        for index, episode in enumerate(record(policy, env, len(table), purpose="evaluation")):
+            steps = min(len(episode.actions) - 1, table.shape[1])
+            features = agent.policy.features(torch.from_numpy(episode.observations[1 : steps + 1]))
+            previous = agent.policy.codec(torch.from_numpy(episode.actions[:steps]))
+            mean, log_std = agent.mediator(features, previous)
+            densities = code_log_density(mean + noise * log_std.exp(), mean, log_std)
+            table[index, :steps] = densities.mean(0).numpy()
+        changes = np.diff(table)
+        rows += [
+            {
+                "mode": mode,
+                "step": int(step) + 1,
+                "log_likelihood": np.nanmean(table[:, step]),
+                "change": np.nanmean(changes[:, step]),
+                "absolute_change": np.nanmean(np.abs(changes[:, step])),
+            }
+            for step in np.flatnonzero(np.isfinite(changes).any(axis=0))
+        ]
+    return rows
+
+
+MEASURES: dict[str, Callable[[Path], Rows]] = {
+    "summary": summary,
+    "selection": selection,
+    "evaluations": evaluations,
+    "curves": _curves("train/return_mean"),
+    "equilibrium": _curves(
+        "game/equilibrium_gap", "game/discriminator_regret", "game/policy_regret"
+    ),
+    "gradients": _curves("discriminator/projected_gradient_norm", "policy/gradient_norm"),
+    "circles": circles,
+    "paths": paths,
+    "mediator": mediator,
+}

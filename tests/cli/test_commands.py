@@ -1,0 +1,167 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio.v3 as imageio
+import pytest
+import yaml
+from toys import ROOT
+
+from corgail_lightning import FTPLNoise, load_demos
+from corgail_lightning.cli import main
+from corgail_lightning.cli.presets import presets
+from corgail_lightning.runs import read_metrics
+
+SMALL = [
+    "--model.total_steps=256",
+    "--model.rollout={num_envs: 4, steps: 16}",
+    "--model.evaluation={times: 1, final_episodes: 2, video: false}",
+    "--trainer.logger=false",
+]
+
+
+def summary(run):
+    return json.loads(Path(run, "summary.json").read_text())
+
+
+@pytest.mark.parametrize("name", [n for n in presets() if not n.startswith("experiments/")])
+def test_every_preset_trains(name):
+    command = ["expert"] if name.startswith("expert/") else ["train", "--model.num_demos=2"]
+    main([*command, "--config", name, *SMALL, "--run_dir=run"])
+    assert summary("run")["env_steps"] == 256
+
+
+def test_expert_record_train_evaluate(capsys):
+    main(["expert", "--model.env=CartPole-v1", *SMALL, "--run_dir=expert"])
+    main(["record", "expert", "demos", "--episodes", "3"])
+    assert len(load_demos("demos")) == 3
+    main(["train", "--model.env=CartPole-v1", "--model.demos=demos", *SMALL])
+    capsys.readouterr()
+    main(["evaluate", "runs/cartpole", "--json", "--video", "play.mp4"])
+    results = json.loads(capsys.readouterr().out)
+    assert results["episodes"] == 2
+    assert results["return_mean"] == summary("runs/cartpole")["eval/return_mean"]
+    assert imageio.imread("play.mp4", plugin="pyav", index=0).std() > 1
+
+
+def test_recorded_coinrun_frames_train_again():
+    main(["train", "--config=coinrun", "--model.num_demos=1", *SMALL, "--run_dir=run"])
+    main(["record", "run", "demos", "--episodes=1"])
+    main(["train", "--model.env=coinrun", "--model.demos=demos", *SMALL, "--run_dir=again"])
+    assert summary("again")["demos"] == 1
+
+
+class Loud(FTPLNoise):
+    def perturb_loss(self, module, player, loss):
+        module.metrics["loud"] = self.scale
+        return super().perturb_loss(module, player, loss)
+
+
+def test_a_saved_config_repeats_its_run_with_a_callback_replaced_from_yaml(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
+    monkeypatch.setattr(Loud, "__module__", "mine")
+    callback = {"class_path": "mine.Loud", "init_args": {"scale": 0.5}}
+    Path("extra.yaml").write_text(yaml.safe_dump({"trainer": {"callbacks": [callback]}}))
+    main(["train", "--config=pendulum", "--config=extra.yaml", "--seed_everything=7", *SMALL])
+    main(["train", "--config=runs/pendulum/config.yaml"])
+    first, second = (read_metrics(Path("runs", name))[-1] for name in ("pendulum", "pendulum-2"))
+    assert first["loud"] == second["loud"] == 0.5
+    assert first["eval/return_mean"] == second["eval/return_mean"]
+
+
+def test_ckpt_path_continues_a_run():
+    main(["train", "--config=pendulum", *SMALL, "--run_dir=run"])
+    main(["train", "--config=run/config.yaml", "--ckpt_path=run", "--model.total_steps=512"])
+    assert [row["env_steps"] for row in read_metrics(Path("run"))] == list(range(64, 513, 64))
+    assert summary("run")["env_steps"] == 512
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --config pendulum --model.env Pendulm-v1", "Did you mean 'Pendulum-v1'"),
+        ("train --config pendulum --model.demos gone.npz", "'gone.npz' do not exist"),
+        ("train --config pendulum --model.demos cartpole", "do not fit Pendulum-v1"),
+        ("train --config pendulum --model.totl_steps 5", "Did you mean 'model.total_steps'"),
+        ("train --config pendulum --model.ppo.gama 1", "Did you mean 'model.ppo.gamma'"),
+        ("train --config pendulum --model.total_steps many", "total_steps"),
+        ("train --config pendulum --model.algorithm airl", "airl"),
+        ("train --config pendulum --trainer.accelerator tpu", "trainer's options"),
+        ("train --config pendulum --trainer.gradient_clip_val 1", "ppo.max_grad_norm"),
+        ("train --config pendulum --ckpt_path gone.ckpt", "neither a checkpoint"),
+        ("train --config conf/pendulm.yaml", "Did you mean 'pendulum'"),
+        ("train --config typo.yaml", "Did you mean 'model.num_demos'"),
+        ("train --config broken.yaml", "broken.yaml"),
+        ("train", "model.env"),
+        ("evaluate nowhere", "neither a checkpoint"),
+        ("record nowhere typo.yaml", "never overwritten"),
+        ("report nowhere", "no completed run"),
+        ("experiment typo.yaml", "unknown key"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing_behind(arguments, message):
+    Path("typo.yaml").write_text("model: {env: CartPole-v1, demos: cartpole, num_demo: 3}")
+    Path("broken.yaml").write_text("model: [")
+    with pytest.raises(SystemExit) as stop:
+        main(arguments.split())
+    assert message in str(stop.value.code)
+    assert len(str(stop.value.code).splitlines()) == 1
+    assert not Path("runs").exists()
+
+
+def test_help_imports_no_training_library():
+    code = "from corgail_lightning.cli import main; main(['--help'])"
+    done = subprocess.run(
+        [sys.executable, "-Ximporttime", "-c", code], capture_output=True, text=True
+    )
+    assert "evaluate" in done.stdout
+    assert "torch" not in done.stderr
+
+
+def wandb_records(path):
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    # LevelDB's log format: 32 KiB blocks of fragments, each behind a header of 7 bytes.
+    data, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(data):
+        if (room := -position % 32768) and room < 7:
+            position += room
+        size, kind = int.from_bytes(data[position + 4 : position + 6], "little"), data[position + 6]
+        pending += data[position + 7 : position + 7 + size]
+        position += 7 + size
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def test_logged_out_train_py_logs_to_wandb_offline_with_no_prompt(tmp_path):
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("WANDB")}
+    environment |= {"HOME": str(tmp_path), "NETRC": str(tmp_path / "none")}
+    environment |= {"WANDB_ERROR_REPORTING": "false"}
+    arguments = ["--config", ROOT / "conf/pendulum.yaml", *SMALL[:2], "--run_dir=run"]
+    command = [sys.executable, ROOT / "train.py", *arguments, "--model.evaluation.times=1"]
+    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=300)
+
+    (log,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    records = list(wandb_records(log))
+    rows = [
+        {item.key or item.nested_key[0]: item.value_json for item in record.history.item}
+        for record in records
+    ]
+    assert [float(row["env_steps"]) for row in rows if "round" in row] == [64, 128, 192, 256]
+    assert any(record.metric.step_metric == "env_steps" for record in records)
+    assert any("Pendulum-v1" in str(record.config) for record in records)
+    assert any("eval/video" in row for row in rows)
+    assert list(log.parent.rglob("*.gif"))
+    assert any(record.HasField("exit") for record in records)
+
+
+@pytest.mark.parametrize(("logged_in", "mode"), [(True, "online"), (False, "offline")])
+def test_wandb_is_online_only_when_logged_in(monkeypatch, logged_in, mode):
+    from corgail_lightning import wandb_logger
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setattr("wandb.login", lambda prompt, verify: logged_in)
+    assert wandb_logger()._wandb_init["mode"] == mode  # No run has been started yet.

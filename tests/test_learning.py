@@ -1,0 +1,54 @@
+"""Score thresholds on tiny tasks. On Match, random play scores 4 and the expert 8."""
+
+import pytest
+from toys import Match, fit, match_demos, small_module
+
+from corgail_lightning import CorGAILModule, ExpertModule
+from corgail_lightning.evaluation import evaluate
+
+ROUND = {"num_envs": 16, "steps": 8}
+
+
+def score(module, episodes=32):
+    return evaluate(module.policy, module.env, episodes)["return_mean"]
+
+
+def imitate_match(images=False, continuous=False, precision="32-true", steps=5000, **options):
+    module = small_module(
+        Match,
+        match_demos(images, continuous),
+        num_demos=None,
+        env_kwargs={"images": images, "continuous": continuous},
+        total_steps=steps,
+        rollout=ROUND,
+        ppo={"lr": 5e-4 if images else 0.01, "gamma": 0.5, "epochs": 2, "minibatch": 64},
+        **options,
+    )
+    return score(fit(module, enable_checkpointing=False, precision=precision))
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("algorithm", ["corgail", "no_regret", "gail", "wgail", "kernel", "bc"])
+def test_every_algorithm_learns(algorithm, continuous):
+    quick = {} if algorithm == "kernel" else {"lr": 0.01}
+    assert imitate_match(continuous=continuous, algorithm=algorithm, discriminator=quick) > 7.4
+
+
+@pytest.mark.parametrize(
+    ("encoder", "precision"),
+    [("nature", "32-true"), ("nature", "bf16-mixed"), ("impala", "32-true")],
+)
+def test_it_learns_from_pixels(encoder, precision):
+    network = {"encoder": encoder, "hidden": [], "features": 64}
+    options = {"network": network, "discriminator": {"lr": 1e-3, "steps": 3}}
+    assert imitate_match(images=True, precision=precision, steps=3000, **options) > 7.4
+
+
+def test_the_defaults_learn_not_to_end_episodes_that_the_expert_never_ends():
+    module = CorGAILModule("CartPole-v1", "cartpole", 10, 50_000, evaluation={"times": 0})
+    assert score(fit(module), 10) > 400
+
+
+def test_the_expert_learns_from_the_reward():
+    options = {"ppo": {"lr": 0.01, "gamma": 0.5}, "evaluation": {"times": 0}}
+    assert score(fit(ExpertModule(Match, 4000, rollout=ROUND, **options))) > 7.4

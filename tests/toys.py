@@ -1,0 +1,119 @@
+"""Tiny environments, and shorthands for training on them."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from pytorch_lightning import Trainer
+
+from corgail_lightning import CorGAILModule, Demonstrations
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.evaluation import record
+from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.spaces import Space
+from corgail_lightning.settings import NetworkSettings
+
+ROOT = Path(__file__).parents[1]
+
+
+class Counter(gym.Env):
+    """Observes its step count. It terminates on action 1, and is truncated after `limit` steps."""
+
+    observation_space = gym.spaces.Box(0, 100, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, limit=3):
+        self.limit = limit
+        self.buffer = np.zeros(1, np.float32)  # Reused, as some simulators do.
+
+    def reset(self, *, seed=None, options=None):
+        self.buffer[0] = 0
+        return self.buffer, {}
+
+    def step(self, action):
+        self.buffer[0] += 1
+        return self.buffer, 1.0, action == 1, self.buffer[0] >= self.limit, {}
+
+
+class Match(gym.Env):
+    """Shows one of two sides, and pays 1 for naming it, for 8 steps."""
+
+    def __init__(self, images=False, continuous=False):
+        self.images, self.continuous = images, continuous
+        self.observation_space = (
+            gym.spaces.Box(0, 255, (36, 36, 3), np.uint8) if images else gym.spaces.Box(-1, 1, (2,))
+        )
+        self.action_space = gym.spaces.Box(0, 10, (1,)) if continuous else gym.spaces.Discrete(2)
+
+    def _observe(self):
+        self.side = int(self.np_random.integers(2))
+        if not self.images:
+            return np.array([self.side - 0.5, self.np_random.uniform(-1, 1)], np.float32)
+        frame = np.zeros((36, 36, 3), np.uint8)
+        frame[..., self.side] = 255
+        return frame
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = float((action[0] > 5 if self.continuous else action) == self.side)
+        self.time += 1
+        return self._observe(), reward, False, self.time == 8, {}
+
+
+class MatchExpert:
+    def __init__(self, continuous=False):
+        self.continuous = continuous
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        side = (observation[:, 0, 0, 1] if observation.ndim == 4 else observation[:, 0]) > 0
+        return (1 + 8 * side[:, None]).astype(np.float32) if self.continuous else side * 1, ()
+
+
+def match_demos(images=False, continuous=False):
+    env = EnvSource(Match, {"images": images, "continuous": continuous})
+    return Demonstrations.from_episodes(record(MatchExpert(continuous), env, 20))
+
+
+def small_module(env="Pendulum-v1", demos="pendulum", rounds=8, seed=0, **options):
+    """A module with rounds of 32 steps. Groups in `options` are merged into the small ones."""
+    small = {
+        "rollout": {"num_envs": 4, "steps": 8},
+        "network": {"hidden": [16]},
+        "ppo": {"epochs": 1, "minibatch": 32},
+        "discriminator": {"steps": 1, "batch": 32},
+        "evaluation": {"times": 0},
+    }
+    for name, value in options.items():
+        small[name] = {**small.get(name, {}), **value} if isinstance(value, dict) else value
+    torch.manual_seed(seed)
+    return CorGAILModule(env, demos, **{"num_demos": 2, "total_steps": 32 * rounds, **small})
+
+
+def fit(module, *callbacks, ckpt_path=None, **options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    options = {"accelerator": "cpu", **quiet, **options}
+    Trainer(callbacks=list(callbacks), **options).fit(module, ckpt_path=ckpt_path)
+    return module
+
+
+def weights(network):
+    return torch.cat([weight.detach().flatten() for weight in network.parameters()])
+
+
+def make_blueprint(observations=None, actions=None, code_size=2, encoder="flat"):
+    return Blueprint(
+        Space.of(observations or Counter.observation_space, "observation"),
+        Space.of(actions or Counter.action_space, "action"),
+        code_size,
+        NetworkSettings(encoder, 16, [16], 0.0),
+    )
+
+
+def make_agent(*args, **kwargs):
+    return Agent(make_blueprint(*args, **kwargs))
