@@ -30,10 +30,10 @@ VECTORS: Table = {
         "steps": 4,
         "batch": 256,
         "ending_batch": 64,
-        "gradient_penalty": 1.0,
+        "gradient_penalty": 0.0,
         "score_penalty": 0.05,
         "weight_penalty": 0.0,
-        "constraint": "none",
+        "constraint": "spectral",
         "bound": 1.0,
         "shift": 0,
         "ending_weight": 1.0,
@@ -69,14 +69,17 @@ IMAGES: Table = {
     "discriminator": {
         "lr": 2e-4,
         "steps": 2,
-        "gradient_penalty": 0.0,
         "score_penalty": 0.25,
+        "constraint": "none",
         "shift": 3,
         "ending_weight": 3.0,
     },
     "mediator": {"batch": 256},
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
+
+# In tuning, cross-entropy did better with a gradient penalty than with bounded spectral norms.
+GAIL_ON_VECTORS: Table = {"discriminator": {"constraint": "none", "gradient_penalty": 1.0}}
 
 _NO_MEDIATOR: Table = {"mediator": {"code_size": 0}}
 _TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
@@ -95,7 +98,6 @@ ALGORITHMS: dict[str, Table] = {
         "discriminator": {
             "model": "kernel",
             "lr": 0.5,
-            "gradient_penalty": 0.0,
             "score_penalty": 0.0,
             "weight_penalty": 0.1,
             "constraint": "ball",
@@ -109,7 +111,7 @@ ALGORITHMS: dict[str, Table] = {
 def defaults_for(images: bool, algorithm: str) -> Table:
     if algorithm not in ALGORITHMS:
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
-    spaces = IMAGES if images else {}
+    spaces = IMAGES if images else GAIL_ON_VECTORS if algorithm == "gail" else {}
     return {
         name: {**section, **spaces.get(name, {}), **ALGORITHMS[algorithm].get(name, {})}
         for name, section in VECTORS.items()

@@ -53,6 +53,10 @@ class DistanceMeter:
         chunks = np.split(rows, range(CHUNK, len(rows), CHUNK))
         return torch.cat([self._embed(demos.observations[c], demos.actions[c]) for c in chunks])
 
+    def mean_features(self, demos: Demonstrations) -> Tensor:
+        """The mean of g. The kernel distance is the Euclidean one between two of these."""
+        return self._fourier(self._embed_demos(demos)).mean(0)
+
     def reset(self) -> None:
         self._features: list[Tensor] = []
         self._episodes: list[np.ndarray] = []

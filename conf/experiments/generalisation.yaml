@@ -15,3 +15,4 @@ grid:
     8: {model.num_demos: 8}
     16: {model.num_demos: 16}
     32: {model.num_demos: 32}
+measures: [sampling]

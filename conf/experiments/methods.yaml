@@ -15,12 +15,12 @@ grid:
     no-regret GAIL with FTPL: {model.algorithm: no_regret}
     no-regret GAIL with FTRL: {model.algorithm: no_regret, model.game.regulariser: ftrl}
     GAIL: {model.algorithm: gail}
-    WGAIL with a gradient penalty: {model.algorithm: wgail}
+    WGAIL with spectral norm: {model.algorithm: wgail}
+    WGAIL with a gradient penalty:
+      model.algorithm: wgail
+      model.discriminator: {constraint: none, gradient_penalty: 1}
     WGAIL with weight clipping:
       model.algorithm: wgail
-      model.discriminator: {gradient_penalty: 0, constraint: clip, bound: 0.1}
-    WGAIL with spectral norm:
-      model.algorithm: wgail
-      model.discriminator: {gradient_penalty: 0, constraint: spectral}
+      model.discriminator: {constraint: clip, bound: 0.1}
     kernel: {model.algorithm: kernel}
     cloning: {model.algorithm: bc}

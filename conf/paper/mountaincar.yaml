@@ -8,7 +8,7 @@ model:
   mediator: {code_size: 2}
   ppo: {entropy: 0}
   discriminator:
-    gradient_penalty: 0
+    constraint: none
     score_penalty: 0
     shift: 0
     ending_weight: 0

@@ -6,6 +6,8 @@ import itertools
 import multiprocessing
 import os
 import shutil
+import signal
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -35,6 +37,20 @@ def _run(trial: "Trial", threads: int) -> None:
     print(f"{labels}, seed {trial.seed}: {time.perf_counter() - started:.0f} s\n", flush=True)
 
 
+def _run_in_workers(trials: list["Trial"], jobs: int, threads: int) -> None:
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as workers:
+        try:
+            list(workers.map(_run, trials, itertools.repeat(threads)))
+        except BaseException:
+            # Workers would go on to the runs that they have queued. Stopped runs can be resumed.
+            for worker in multiprocessing.active_children():
+                worker.kill()
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
 def experiment(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="corgail experiment")
     parser.add_argument("config", help="a file, or a preset such as experiments/control")
@@ -59,8 +75,7 @@ def experiment(arguments: list[str]) -> None:
         for trial in pending.values():
             _run(trial, threads)
     else:
-        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as workers:
-            list(workers.map(_run, pending.values(), itertools.repeat(threads)))
+        _run_in_workers(list(pending.values()), options.jobs, threads)
     for path in write_tables(plan, options.out):
         print(f"Wrote {path}")
 

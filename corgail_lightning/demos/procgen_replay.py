@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -18,7 +19,8 @@ def read_procgen_replay(path: Path, limit: int | None) -> Demonstrations:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         if not set(ARRAYS) <= set(archive.files):
             raise UserError(f"A Procgen replay holds the arrays {ARRAYS}, not {archive.files}.")
-        refuse_oversized(sum(entry.file_size for entry in archive.zip.infolist()))
+        with ZipFile(path) as members:
+            refuse_oversized(sum(_claimed_bytes(members, name) for name in ARRAYS))
         levels, lengths, actions = (archive[name] for name in ARRAYS)
     game, mode, *_ = [*path.stem.lower().split("_"), ""]
     if game not in procgen.TIME_LIMITS or mode not in procgen.MODES:
@@ -37,6 +39,14 @@ def read_procgen_replay(path: Path, limit: int | None) -> Demonstrations:
     for level in np.unique(levels).tolist():
         _replay(procgen.Levels(game, mode, level, 1), np.flatnonzero(levels == level), demos)
     return demos
+
+
+def _claimed_bytes(members: ZipFile, name: str) -> int:
+    """From the array's header, which is what NumPy allocates by."""
+    with members.open(f"{name}.npy") as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+    return math.prod(shape) * dtype.itemsize
 
 
 def _check(levels: np.ndarray, lengths: np.ndarray, actions: np.ndarray) -> None:

@@ -10,6 +10,8 @@ import torch
 
 from corgail_lightning import runs
 from corgail_lightning.checkpoints import read_checkpoint
+from corgail_lightning.demos import load_demos
+from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.circle import circle_report
 from corgail_lightning.evaluation import evaluate, record, seeded
@@ -19,6 +21,7 @@ from corgail_lightning.policy import TrainedPolicy, policy_from_checkpoint
 Rows = list[dict[str, Any]]
 
 CURVE_POINTS = 25
+SAMPLING_DRAWS = 200
 CIRCLE_EPISODES, CIRCLE_PATHS = 300, 12
 MEDIATOR_EPISODES, MEDIATOR_STEPS = 32, 60
 
@@ -71,6 +74,24 @@ def _curves(*names: str) -> Callable[[Path], Rows]:
         return table
 
     return measure
+
+
+def sampling(run_dir: Path) -> Rows:
+    """The sampling error of as many episodes as the run trained on, in the kernel R-distance.
+
+    It bounds the generalisation gap of every policy, which is how Theorem 1 of Chen et al. is
+    proved. A run sees one draw of episodes; this averages over many, with replacement.
+    """
+    saved = read_checkpoint(run_dir)["hyper_parameters"]
+    env, source = EnvSource(saved["env"], saved["env_kwargs"]), load_demos(saved["demos"])
+    meter = DistanceMeter(env.observations, env.actions, source, None)
+    means = torch.stack([meter.mean_features(source[i : i + 1]) for i in range(len(source))])
+    lengths, count = torch.from_numpy(source.lengths).float(), _summary(run_dir)["demos"]
+    with seeded(0):
+        draws = torch.randint(len(source), (SAMPLING_DRAWS, count))
+    shares = lengths[draws] / lengths[draws].sum(1, keepdim=True)
+    errors = (shares[..., None] * means[draws]).sum(1) - lengths @ means / lengths.sum()
+    return [{"steps": count * float(lengths.mean()), "error": float(errors.norm(dim=1).mean())}]
 
 
 def _circle_paths(run_dir: Path, episodes: int) -> np.ndarray:
@@ -136,6 +157,7 @@ MEASURES: dict[str, Callable[[Path], Rows]] = {
         "game/equilibrium_gap", "game/discriminator_regret", "game/policy_regret"
     ),
     "gradients": _curves("discriminator/projected_gradient_norm", "policy/gradient_norm"),
+    "sampling": sampling,
     "circles": circles,
     "paths": paths,
     "mediator": mediator,

@@ -90,7 +90,7 @@ class Game(nn.Module):
         return metrics
 
     def _step(self, loss: Tensor, descend: Descend) -> Batch:
-        theta = self.discriminator.step_head[-1].weight
+        *_, theta = self.discriminator.step_head.parameters()
         before = theta.detach().clone()
         descend(loss)
         project(self.discriminator, self.settings)

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import tempfile
 import warnings
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -165,6 +166,16 @@ def test_a_dataset_that_claims_too_much_is_refused_unread():
         file.create_dataset("episode_0/observations", (2**36, 3), "f4", chunks=(8, 3))
     with pytest.raises(UserError, match="over the limit of 16 GiB"):
         load_demos("huge")
+
+
+def test_an_array_header_that_claims_too_much_is_refused_unread():
+    with zipfile.ZipFile("coinrun_easy.npz", "w") as archive:
+        for name in ("levels", "lengths", "actions"):
+            with archive.open(f"{name}.npy", "w") as member:
+                header = {"descr": "<i8", "fortran_order": False, "shape": (2**50,)}
+                np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(UserError, match="over the limit"):
+        load_demos("coinrun_easy.npz")
 
 
 @given(share=st.floats(0, 0.99), name=st.sampled_from(["coinrun_easy.npz", "mountaincar"]))

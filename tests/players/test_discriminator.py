@@ -42,7 +42,11 @@ def test_gradient_penalty_of_a_linear_discriminator():
 def test_it_learns_to_score_the_experts_steps_and_endings_higher(kind, loss):
     network = kind(make_blueprint())
     optimiser = torch.optim.Adam(network.parameters(), 0.01)
-    expert, agent, settings = steps_at(1), steps_at(-1), replace(SETTINGS, loss=loss)
+    expert, agent, settings = (
+        steps_at(1),
+        steps_at(-1),
+        replace(SETTINGS, loss=loss, gradient_penalty=1.0),
+    )
     endings = tensor([[-3.0]]), tensor([[3.0]])  # The other way round from the steps.
     for _ in range(150):
         optimiser.zero_grad()
