@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from corgail_lightning.demos import Demonstrations, load_demos
     from corgail_lightning.errors import UserError
     from corgail_lightning.expert import ExpertModule
+    from corgail_lightning.export import export_policy
+    from corgail_lightning.learned_reward import LearnedReward
     from corgail_lightning.module import CorGAILModule
     from corgail_lightning.policy import TrainedPolicy, load_policy
+    from corgail_lightning.recording import record_demos
     from corgail_lightning.tracking import wandb_logger
 
 __all__ = [
@@ -17,12 +20,15 @@ __all__ = [
     "Demonstrations",
     "ExpertModule",
     "FTPLNoise",
+    "LearnedReward",
     "MediatorReward",
     "QueuePruning",
     "TrainedPolicy",
     "UserError",
+    "export_policy",
     "load_demos",
     "load_policy",
+    "record_demos",
     "wandb_logger",
 ]
 
@@ -32,12 +38,15 @@ _HOMES = {
     "Demonstrations": "demos",
     "ExpertModule": "expert",
     "FTPLNoise": "callbacks",
+    "LearnedReward": "learned_reward",
     "MediatorReward": "callbacks",
     "QueuePruning": "callbacks",
     "TrainedPolicy": "policy",
     "UserError": "errors",
+    "export_policy": "export",
     "load_demos": "demos",
     "load_policy": "policy",
+    "record_demos": "recording",
     "wandb_logger": "tracking",
 }
 

@@ -3,13 +3,20 @@
 from typing import Any
 
 from corgail_lightning.errors import UserError
+from corgail_lightning.networks.spaces import Space
 
 Table = dict[str, dict[str, Any]]
 
 VECTORS: Table = {
     "run": {"total_steps": 200_000},
-    "rollout": {"num_envs": 32, "steps": 32},
-    "network": {"encoder": "flat", "features": 256, "hidden": [64, 64], "log_std": -0.5},
+    "rollout": {"num_envs": 32, "steps": 32, "workers": 0},
+    "network": {
+        "encoder": "flat",
+        "features": 256,
+        "hidden": [64, 64],
+        "log_std": -0.5,
+        "frame_stack": 1,
+    },
     "ppo": {
         "lr": 1e-3,
         "lr_decay": 0.5,
@@ -78,6 +85,9 @@ IMAGES: Table = {
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
 
+# Parts are encoded apart, so the heads need a hidden layer to combine them.
+IMAGES_IN_A_DICT: Table = {"network": {"hidden": [128]}}
+
 # In tuning, cross-entropy did better with a gradient penalty than with bounded spectral norms.
 GAIL_ON_VECTORS: Table = {"discriminator": {"constraint": "none", "gradient_penalty": 1.0}}
 
@@ -108,11 +118,16 @@ ALGORITHMS: dict[str, Table] = {
 }
 
 
-def defaults_for(images: bool, algorithm: str) -> Table:
+def defaults_for(observations: Space, algorithm: str) -> Table:
     if algorithm not in ALGORITHMS:
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
-    spaces = IMAGES if images else GAIL_ON_VECTORS if algorithm == "gail" else {}
+    layers = [VECTORS]
+    if observations.has_images:
+        layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
+    elif algorithm == "gail":
+        layers.append(GAIL_ON_VECTORS)
+    layers.append(ALGORITHMS[algorithm])
     return {
-        name: {**section, **spaces.get(name, {}), **ALGORITHMS[algorithm].get(name, {})}
-        for name, section in VECTORS.items()
+        name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}
+        for name in VECTORS
     }

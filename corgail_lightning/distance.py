@@ -1,10 +1,14 @@
 """How far a policy's behaviour is from the demonstrations, without the environment's reward."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from corgail_lightning.checkpoints import ENTRY, weights_under
 from corgail_lightning.demos import Demonstrations
+from corgail_lightning.envs import EnvSource
 from corgail_lightning.evaluation import Transition
 from corgail_lightning.game.distance import (
     kernel_distance,
@@ -12,8 +16,8 @@ from corgail_lightning.game.distance import (
     network_distance,
 )
 from corgail_lightning.networks.actions import ActionCodec
-from corgail_lightning.networks.encoders import Normaliser
 from corgail_lightning.networks.features import FourierFeatures, Thumbnail, state_action_features
+from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.spaces import Space
 
 MAX_EPISODES = 64
@@ -27,45 +31,61 @@ def _thin(count: int, limit: int) -> np.ndarray:
 
 
 class DistanceMeter:
-    """R-distances between the transitions added since `reset` and the demonstrations."""
+    """R-distances between the transitions added since the last `measure` and the demonstrations."""
 
-    def __init__(
-        self,
+    def __init__(self, observations: Space, actions: Space, with_actions: bool) -> None:
+        self._normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
+        self._thumbnail, self._with_actions = Thumbnail(observations), with_actions
+        self._fourier = FourierFeatures(self._thumbnail.size + actions.size * with_actions)
+        self._references: dict[str, Tensor] = {}
+        self.means: dict[str, Tensor] = {}  # All that the kernel distance needs of each set.
+        self._features: list[Tensor] = []
+        self._episodes: list[np.ndarray] = []
+
+    @classmethod
+    def of_demos(
+        cls,
         observations: Space,
         actions: Space,
         training: Demonstrations,
         held_out: Demonstrations | None,
-    ) -> None:
-        self._normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
-        self._normaliser.fit(torch.from_numpy(training.observations))
-        self._thumbnail = Thumbnail(observations)
-        self._fourier = FourierFeatures(self._thumbnail.size + actions.size)
-        sets = {"training": training, "held_out": held_out}
-        self._references = {name: self._embed_demos(d) for name, d in sets.items() if d is not None}
-        self.reset()
+    ) -> "DistanceMeter":
+        meter = cls(observations, actions, training.actions is not None)
+        meter._normaliser.fit(torch.from_numpy(training.observations))
+        for name, demos in (("training", training), ("held_out", held_out)):
+            if demos is not None:
+                meter._references[name] = meter._embed_demos(demos)
+                meter.means[name] = meter._fourier(meter._references[name]).mean(0)
+        return meter
 
-    def _embed(self, observation: np.ndarray, action: np.ndarray) -> Tensor:
-        state = self._thumbnail(self._normaliser(torch.from_numpy(observation)))
-        return state_action_features(state, self._codec(torch.from_numpy(action)))
+    @classmethod
+    def of_checkpoint(cls, checkpoint: dict[str, Any], env: EnvSource) -> "DistanceMeter | None":
+        """Measures the kernel distance only. None for a run that had no demonstrations."""
+        if "demo_features" not in (saved := checkpoint[ENTRY]):
+            return None
+        meter = cls(env.observations, env.actions, saved["demos_have_actions"])
+        meter._normaliser.load_state_dict(weights_under(checkpoint, "agent.policy.normaliser."))
+        meter.means = saved["demo_features"]
+        return meter
+
+    def _embed(self, observations: np.ndarray, actions: np.ndarray | None, rows: Any) -> Tensor:
+        state = self._thumbnail(self._normaliser(torch.from_numpy(observations[rows])))
+        if actions is None or not self._with_actions:
+            return state_action_features(state)
+        return state_action_features(state, self._codec(torch.from_numpy(actions[rows])))
 
     def _embed_demos(self, demos: Demonstrations) -> Tensor:
-        rows = _thin(len(demos.actions), MAX_STEPS)
+        rows = _thin(demos.steps, MAX_STEPS)
         chunks = np.split(rows, range(CHUNK, len(rows), CHUNK))
-        return torch.cat([self._embed(demos.observations[c], demos.actions[c]) for c in chunks])
+        return torch.cat([self._embed(demos.observations, demos.actions, each) for each in chunks])
 
     def mean_features(self, demos: Demonstrations) -> Tensor:
         """The mean of g. The kernel distance is the Euclidean one between two of these."""
         return self._fourier(self._embed_demos(demos)).mean(0)
 
-    def reset(self) -> None:
-        self._features: list[Tensor] = []
-        self._episodes: list[np.ndarray] = []
-
     def add(self, transition: Transition) -> None:
         if (kept := transition.episodes < MAX_EPISODES).any():
-            self._features.append(
-                self._embed(transition.observation[kept], transition.action[kept])
-            )
+            self._features.append(self._embed(transition.observation, transition.action, kept))
             self._episodes.append(transition.episodes[kept])
 
     def measure(self, with_network: bool) -> dict[str, float]:
@@ -73,14 +93,16 @@ class DistanceMeter:
         episodes = np.concatenate(self._episodes)
         rows = _thin(len(episodes), MAX_STEPS)
         agent = torch.cat(self._features)[rows]
+        self._features, self._episodes = [], []
         fourier, results = self._fourier(agent), {}
-        for name, reference in self._references.items():
-            expert = self._fourier(reference)
+        for name, mean in self.means.items():
+            expert = mean[None]
             results[f"kernel_{name}"] = kernel_distance(fourier, expert)
             if name == "training":
                 by_episode = torch.from_numpy(episodes[rows])
                 results["kernel_error"] = kernel_distance_error(fourier, by_episode, expert)
             if with_network:
+                reference = self._references[name]
                 pair = (each[_thin(len(each), MAX_NETWORK_STEPS)] for each in (agent, reference))
                 results[f"network_{name}"] = network_distance(next(pair), next(pair))
         for kind in ("kernel", "network"):

@@ -5,15 +5,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import torch
+from scipy.special import stdtrit
 
 from corgail_lightning.demos import Episode
 from corgail_lightning.envs import EnvSource, Pool, Step
 from corgail_lightning.envs.source import Purpose
 from corgail_lightning.errors import UserError
+
+if TYPE_CHECKING:
+    from corgail_lightning.distance import DistanceMeter
 
 MAX_EPISODE_STEPS = 10_000  # For an environment that has no time limit of its own.
 MAX_PARALLEL_EPISODES = 512
@@ -90,31 +94,49 @@ class Scores:
 
     def summary(self) -> dict[str, float]:
         count = len(self.returns)
-        spread = float(self.returns.std(ddof=min(1, count - 1)))
+        mean, spread = float(self.returns.mean()), float(self.returns.std(ddof=min(1, count - 1)))
+        error = spread / math.sqrt(count)
+        margin = float(stdtrit(max(1, count - 1), 0.975)) * error
         return {
             "episodes": count,
-            "return_mean": float(self.returns.mean()),
+            "return_mean": mean,
             "return_std": spread,
-            "return_standard_error": spread / math.sqrt(count),
+            "return_standard_error": error,
+            "return_low": mean - margin,
+            "return_high": mean + margin,
             "length_mean": float(self.lengths.mean()),
         }
 
 
 def in_words(summary: dict[str, float]) -> str:
-    return (
-        f"Mean return {summary['return_mean']:.2f} over {summary['episodes']} episodes "
-        f"(standard error {summary['return_standard_error']:.2f})."
+    text = "Mean return {return_mean:.2f} over {episodes} episodes"
+    text += (
+        " (95% interval {return_low:.2f} to {return_high:.2f})." if summary["episodes"] > 1 else "."
     )
+    for name in ("held_out", "training"):
+        if (distance := summary.get(f"r_distance/kernel_{name}")) is not None:
+            text += f" R-distance to the {name.replace('_', '-')} demonstrations: {distance:.3f}."
+            break
+    return text.format(**summary)
 
 
 def evaluate(
-    policy: Predictor, env: EnvSource, episodes: int, seed: int = 0, deterministic: bool = False
+    policy: Predictor,
+    env: EnvSource,
+    episodes: int,
+    seed: int = 0,
+    deterministic: bool = False,
+    meter: "DistanceMeter | None" = None,
+    with_network: bool = False,
 ) -> dict[str, float]:
+    """Statistics of the return and, given a `meter`, the R-distances."""
     scores = Scores(episodes)
     with seeded(seed):
         for transition in play(policy, env, episodes, seed, deterministic):
             scores.add(transition)
-    return scores.summary()
+            if meter:
+                meter.add(transition)
+    return scores.summary() | (meter.measure(with_network) if meter else {})
 
 
 def record(
@@ -142,7 +164,10 @@ def record(
         observations, actions, rewards = zip(*steps[episode], strict=True)
         recorded.append(
             Episode(
-                np.stack([*observations, final]), np.stack(actions), np.stack(rewards), terminated
+                env.observations.unpack(np.stack([*observations, final])),
+                np.stack(actions),
+                np.stack(rewards),
+                terminated,
             )
         )
     return recorded

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from corgail_lightning.defaults import defaults_for
 from corgail_lightning.envs import EnvFactory, EnvSource
+from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.on_policy import OnPolicyModule
 from corgail_lightning.players.policy import improve_policy, with_advantages
 from corgail_lightning.rollout import Rollout
@@ -48,11 +49,12 @@ class ExpertModule(OnPolicyModule):
     ) -> None:
         started = time.perf_counter()
         source = EnvSource(env, env_kwargs)
-        defaults = defaults_for(source.observations.image_shape is not None, "corgail")
+        defaults = defaults_for(source.observations, "corgail")
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
         super().__init__(source, total_steps, 0, shared, defaults, run_dir, started)
         self.reward_scale = reward_scale
-        size = len(self.agent.policy.normaliser.mean)
+        scaled = [m for m in self.agent.modules() if isinstance(m, Normaliser) and m.scaled]
+        size = sum(len(normaliser.mean) for normaliser in scaled)
         self.register_buffer("moments", torch.zeros(2, size, dtype=torch.float64))
 
     def training_step(self, rollout: Rollout, *_: Any) -> None:
@@ -63,15 +65,15 @@ class ExpertModule(OnPolicyModule):
 
     def _update_normaliser(self, observations: Tensor) -> None:
         """With no demonstrations to take statistics from, use those of all rounds so far."""
-        normaliser = self.agent.policy.normaliser
-        if normaliser.images or normaliser.space.choices:
-            return
-        values = normaliser.flatten(observations).double()
-        moments = self.trainer.strategy.reduce(
-            torch.stack([values, values**2]).mean(1), None, "mean"
+        parts = list(self.agent.policy.normaliser.scaled_parts(observations))
+        histories = (
+            self.moments.split([len(part.mean) for part, _ in parts], dim=1) if parts else ()
         )
-        mean, square = self.moments.lerp_(moments, 1 / self.round)
-        normaliser.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
+        for (part, values), history in zip(parts, histories, strict=True):
+            moments = torch.stack([values.double(), values.double() ** 2]).mean(1)
+            moments = self.trainer.strategy.reduce(moments, None, "mean")
+            mean, square = history.lerp_(moments, 1 / self.round)
+            part.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
 
     def options(self) -> dict[str, Any]:
         return {**super().options(), "reward_scale": self.reward_scale}

@@ -19,6 +19,7 @@ from corgail_lightning.callbacks import (
     MediatorReward,
     QueuePruning,
 )
+from corgail_lightning.checkpoints import ENTRY
 from corgail_lightning.defaults import defaults_for
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.demos.loading import bundled_demos, load_and_split
@@ -53,22 +54,24 @@ class CorGAILModule(OnPolicyModule):
 
     Args:
         env: A Gymnasium id, a Procgen game, or a function that returns an environment.
-        demos: A path, the name of a bundled set, or what `load_demos` returned.
+        demos: A path, the name of a bundled set, or anything else that `load_demos` takes.
         num_demos: Train on only the first episodes.
         total_steps: Environment steps to train for, over all devices.
         algorithm: Sets the defaults that make the game one of these methods.
         env_kwargs: Passed to the environment.
+        demo_columns: Which columns of the demonstrations are what, if their names do not say.
         run_dir: Where results go. By default, a new folder under runs/.
     """
 
     def __init__(
         self,
         env: str | EnvFactory,
-        demos: str | os.PathLike | Demonstrations | None = None,
+        demos: str | os.PathLike | Demonstrations | dict | list | tuple | None = None,
         num_demos: int | None = None,
         total_steps: int | None = None,
         algorithm: Algorithm = "corgail",
         env_kwargs: dict[str, Any] | None = None,
+        demo_columns: dict[str, Any] | None = None,
         run_dir: str | os.PathLike | None = None,
         rollout: RolloutSettings = RolloutSettings(),
         network: NetworkSettings = NetworkSettings(),
@@ -81,7 +84,7 @@ class CorGAILModule(OnPolicyModule):
     ) -> None:
         started = time.perf_counter()
         source = EnvSource(env, env_kwargs)
-        defaults = defaults_for(source.observations.image_shape is not None, algorithm)
+        defaults = defaults_for(source.observations, algorithm)
         mediator = resolve(MediatorSettings, "mediator", mediator, defaults)
         cloning = resolve(CloningSettings, "cloning", cloning, defaults)
         discriminator = resolve(DiscriminatorSettings, "discriminator", discriminator, defaults)
@@ -94,13 +97,16 @@ class CorGAILModule(OnPolicyModule):
 
         if demos is None:
             raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
-        named = None if isinstance(demos, Demonstrations) else os.fspath(demos)
-        self._demo_options = {"demos": named, "num_demos": num_demos}
-        self.demos, held_out = load_and_split(demos, num_demos, self.evaluation.held_out, source)
-        expert = ExpertData(self.demos)
-        self.agent.policy.normaliser.fit(expert.steps["observation"])
-        self.game = Game(self.agent, expert, discriminator, game)
-        self.distance_meter = DistanceMeter(
+        named = os.fspath(demos) if isinstance(demos, str | os.PathLike) else None
+        self._demo_options = {"demos": named, "num_demos": num_demos, "demo_columns": demo_columns}
+        share = self.evaluation.held_out
+        self.demos, held_out = load_and_split(demos, num_demos, share, source, demo_columns)
+        expert = ExpertData(self.demos, self.agent.blueprint)
+        if not expert.has_actions and (algorithm == "bc" or cloning.weight or cloning.warm_rounds):
+            raise UserError("Cloning needs actions, and these demonstrations have none.")
+        self.agent.policy.normaliser.fit(expert.observations)
+        self.game = Game(self.agent, expert, discriminator, game, self.ppo.gamma)
+        self.distance_meter = DistanceMeter.of_demos(
             source.observations, source.actions, self.demos, held_out
         )
 
@@ -116,9 +122,7 @@ class CorGAILModule(OnPolicyModule):
 
         # The policy steps against the queue of discriminators.
         scores = game.score(rollout.steps)
-        steps = with_advantages(
-            rollout, game.reward(rollout.steps, scores, self.ppo.gamma), self.ppo
-        )
+        steps = with_advantages(rollout, game.reward(rollout.steps, scores), self.ppo)
         self.report(improve_policy(agent.policy, steps, self.ppo, self._descend_policy))
 
         # The mediator steps on Eq. 8, from every queued strategy's utility.
@@ -209,6 +213,16 @@ class CorGAILModule(OnPolicyModule):
             "discriminator": asdict(self.game.settings),
             "mediator": asdict(self.mediator),
             "game": asdict(self.game.queues.settings),
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """With these, evaluation and the learned reward need no demonstrations."""
+        super().on_save_checkpoint(checkpoint)
+        assert self.distance_meter is not None
+        checkpoint[ENTRY] |= {
+            "demo_features": self.distance_meter.means,
+            "demos_have_actions": self.game.expert.has_actions,
+            "demo_termination_rate": self.game.expert.termination_rate,
         }
 
     def describe(self) -> dict[str, Any]:

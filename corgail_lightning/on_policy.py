@@ -73,7 +73,9 @@ class OnPolicyModule(LightningModule):
             EvaluationSettings, "evaluation", sections["evaluation"], defaults
         )
         network = resolve(NetworkSettings, "network", sections["network"], defaults)
-        self.agent = Agent(Blueprint(env.observations, env.actions, code_size, network))
+        observations = env.observations.stacked(network.frame_stack)
+        env.workers = self.rollout.workers
+        self.agent = Agent(Blueprint(observations, env.actions, code_size, network))
 
         self.run_dir = None if run_dir is None else Path(run_dir)
         self.owns_run_dir = False  # Once it does, a further `fit` continues in the same folder.
@@ -255,7 +257,7 @@ class OnPolicyModule(LightningModule):
         optimisers = self.trainer.strategy._lightning_optimizers
         self._optimisers = dict(zip(self.players(), optimisers, strict=True))
         self._threads = torch.get_num_threads()
-        if self.env.observations.image_shape:
+        if self.env.observations.has_images:
             keep_freed_memory()
         elif max(self.agent.blueprint.network.hidden, default=0) <= 128:
             torch.set_num_threads(1)  # Threads cost small networks more than they save.

@@ -1,7 +1,7 @@
 """A trained policy, with the `predict` of Stable-Baselines3."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,18 @@ import torch
 from numpy.typing import ArrayLike
 
 from corgail_lightning.checkpoints import ENTRY, read_checkpoint, weights_under
+from corgail_lightning.envs.stacking import push_history, start_history
 from corgail_lightning.errors import UserError
 from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.spaces import Space
 
-# For each environment: the previous action, and the member of the mixture that is playing.
+Observation = ArrayLike | Mapping[str, ArrayLike]
+# For each environment: the previous action, the member of a mixture that plays, and the frames.
 State = tuple[np.ndarray, ...]
+_QUEUES = {
+    "policy": ("agent.", "policies"),
+    "discriminator": ("game.discriminator.", "discriminators"),
+}
 
 
 class TrainedPolicy:
@@ -27,7 +34,7 @@ class TrainedPolicy:
     @torch.no_grad()
     def predict(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         state: State | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
@@ -40,16 +47,20 @@ class TrainedPolicy:
             episode_start: True for each environment whose episode has just begun.
             deterministic: Take the likeliest code and action.
         """
-        batch, single = self._as_batch(observation)
+        space, actions = self.blueprint.observations, self.blueprint.actions
+        batch, single = _as_batch(observation, space)
         first = np.full(len(batch), state is None)
         if state is None:
-            actions = self.blueprint.actions
-            state = np.zeros((len(batch), *actions.shape), actions.dtype), np.zeros(len(batch), int)
+            frames = space.frames if space.frames > 1 else 0
+            previous = np.zeros((len(batch), *actions.shape), actions.dtype)
+            state = previous, np.zeros(len(batch), int), start_history(batch, frames)
         if len(state[0]) != len(batch):
             raise UserError(f"state is for {len(state[0])} environments, not {len(batch)}.")
         if episode_start is not None:
             first |= np.asarray(episode_start, dtype=bool)
-        previous, members = state
+        previous, members, history = state
+        if space.frames > 1:
+            batch = history = push_history(history, batch, first)
         if len(self.agents) == 1:
             action = _act(self.agents[0], batch, previous, first, deterministic)
         else:
@@ -58,19 +69,29 @@ class TrainedPolicy:
             for member in np.unique(members):
                 rows, agent = members == member, self.agents[member]
                 action[rows] = _act(agent, batch[rows], previous[rows], first[rows], deterministic)
-        return action[0] if single else action, (action.copy(), members)
+        return action[0] if single else action, (action.copy(), members, history)
 
-    def _as_batch(self, observation: ArrayLike) -> tuple[np.ndarray, bool]:
-        space, array = self.blueprint.observations, np.asarray(observation)
-        single = array.shape == space.shape
-        if not single and array.shape[1:] != space.shape:
-            raise UserError(
-                f"The policy takes observations of shape {space.shape}, or a batch of them, "
-                f"not {array.shape}."
-            )
-        if space.image_shape and array.dtype != np.uint8:
-            raise UserError(f"The policy takes uint8 images from 0 to 255, not {array.dtype}.")
-        return np.array(array[None] if single else array, dtype=space.dtype, order="C"), single
+
+def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]:
+    """A new array with a batch dimension, and whether that had to be added."""
+    if space.parts and isinstance(observation, Mapping):
+        if missing := space.parts.keys() - observation.keys():
+            raise UserError(f"The observation lacks {sorted(missing)}.")
+        parts = {key: _as_batch(observation[key], part) for key, part in space.parts.items()}
+        packed = space.pack({key: batch for key, (batch, _) in parts.items()})
+        return packed, all(single for _, single in parts.values())
+    array = np.asarray(observation)
+    if space.parts and array.dtype != np.uint8:  # Pools hand over Dict observations packed.
+        raise UserError(f"The policy takes a dict of {list(space.parts)}.")
+    single = array.shape == space.shape
+    if not single and array.shape[1:] != space.shape:
+        raise UserError(
+            f"The policy takes observations of shape {space.shape}, or a batch of them, "
+            f"not {array.shape}."
+        )
+    if space.image_shape and array.dtype != np.uint8:
+        raise UserError(f"The policy takes uint8 images from 0 to 255, not {array.dtype}.")
+    return np.array(array[None] if single else array, dtype=space.dtype, order="C"), single
 
 
 def _act(
@@ -85,12 +106,27 @@ def _act(
     return agent(*inputs, deterministic)["action"].cpu().numpy()
 
 
+def check_spaces(blueprint: Blueprint, observations: Space, actions: Space) -> None:
+    """Observation bounds may differ, as they do between variants of a task."""
+
+    def layout(space: Space) -> Any:
+        return space.shape, space.dtype, {key: layout(part) for key, part in space.parts.items()}
+
+    if layout(observations) != layout(blueprint.observations) or actions != blueprint.actions:
+        raise UserError("The environment has other spaces than those that the run was trained on.")
+
+
+def queue_prefixes(checkpoint: dict[str, Any], player: str) -> tuple[list[str], list[float]]:
+    """Where the weights of each strategy in a player's queue are, and its share of the mixture."""
+    live, queue = _QUEUES[player]
+    if not (queues := weights_under(checkpoint, "game.queues.")):
+        return [live], [1.0]
+    frozen = [f"game.queues.{queue}.slots.{slot}." for slot in queues[f"{queue}._extra_state"]]
+    return [live, *frozen], queues["_extra_state"][f"{player}_weights"]
+
+
 def policy_from_checkpoint(checkpoint: dict[str, Any], mixture: bool = False) -> TrainedPolicy:
-    prefixes, weights = ["agent."], [1.0]
-    if mixture and (queues := weights_under(checkpoint, "game.queues.")):
-        slots = queues["policies._extra_state"]
-        prefixes += [f"game.queues.policies.slots.{slot}." for slot in slots]
-        weights = queues["_extra_state"]["policy_weights"]
+    prefixes, weights = queue_prefixes(checkpoint, "policy") if mixture else (["agent."], [1.0])
     blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"])
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random state alone.
         agents = [Agent(blueprint) for _ in prefixes]

@@ -10,6 +10,7 @@ from torchrl.collectors import Collector
 
 from corgail_lightning.batch import Batch
 from corgail_lightning.envs import Pool
+from corgail_lightning.envs.stacking import StackedPool
 from corgail_lightning.envs.torchrl_env import PoolEnv
 from corgail_lightning.networks.agent import Agent
 
@@ -48,6 +49,8 @@ class RolloutCollector:
 
     def __init__(self, agent: Agent, pool: Pool, steps: int, device: torch.device) -> None:
         self._agent, self._device = agent, device
+        if (frames := agent.blueprint.observations.frames) > 1:
+            pool = StackedPool(pool, frames)
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
         self._collector = Collector(
             self.env,

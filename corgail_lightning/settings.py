@@ -21,10 +21,12 @@ class RolloutSettings:
     Args:
         num_envs: Environments stepped together, on each device.
         steps: Steps in each environment per round.
+        workers: Processes that step Gymnasium environments, for slow simulators; 0 uses none.
     """
 
     num_envs: int = _auto(1)
     steps: int = _auto(2)
+    workers: int = _auto()
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,14 @@ class NetworkSettings:
         features: Width of a CNN's output.
         hidden: Widths of the hidden layers in each head.
         log_std: Initial log standard deviation of continuous actions, with bounds at -1 and 1.
+        frame_stack: How many of the latest observations the networks see.
     """
 
     encoder: Literal["flat", "nature", "impala"] = _auto()
     features: int = _auto(1)
     hidden: list[int] = _auto(1)
     log_std: float = _auto(-10, 3)
+    frame_stack: int = _auto(1)
 
 
 @dataclass(frozen=True)

@@ -111,9 +111,65 @@ def make_blueprint(observations=None, actions=None, code_size=2, encoder="flat")
         Space.of(observations or Counter.observation_space, "observation"),
         Space.of(actions or Counter.action_space, "action"),
         code_size,
-        NetworkSettings(encoder, 16, [16], 0.0),
+        NetworkSettings(encoder, 16, [16], 0.0, 1),
     )
 
 
 def make_agent(*args, **kwargs):
     return Agent(make_blueprint(*args, **kwargs))
+
+
+class Switches(gym.Env):
+    """Shows two bits for 8 steps, and pays half for each that the action repeats.
+
+    `layout` is how the bits are shown. With `delayed`, the action must repeat the previous bits.
+    """
+
+    def __init__(self, layout="dict", actions="discrete", delayed=False):
+        spaces = gym.spaces
+        self.layout, self.delayed = layout, delayed
+        number, picture = spaces.Box(-9, 9, (1,)), spaces.Box(0, 255, (36, 40), np.uint8)
+        self.observation_space = {
+            "discrete": spaces.Discrete(4, start=3),
+            "dict": spaces.Dict(b=spaces.Discrete(2), a=number),
+            "camera": spaces.Dict(b=spaces.Discrete(2), a=picture),
+        }[layout]
+        self.action_space = {
+            "discrete": spaces.MultiDiscrete([2, 3], np.int32),
+            "binary": spaces.MultiBinary(2),
+        }[actions]
+
+    def _observe(self):
+        self.before, self.bits = self.bits, self.np_random.integers(2, size=2)
+        a, b = self.bits
+        if self.layout == "discrete":
+            return 3 + 2 * a + b
+        shown = np.float32([a + 5]) if self.layout == "dict" else np.full((36, 40), 255 * a, "u1")
+        return {"a": shown, "b": b}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.bits = 0, None
+        observation = self._observe()
+        self.before = self.bits
+        return observation, {}
+
+    def wanted(self):
+        return self.before if self.delayed else self.bits
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = np.mean(action == self.wanted())
+        self.time += 1
+        return self._observe(), reward, False, self.time == 8, {}
+
+
+def switches_demos(**kwargs):
+    env, episodes = Switches(**kwargs), []
+    for seed in range(30):
+        observations, actions = [env.reset(seed=seed)[0]], []
+        for _ in range(8):
+            actions.append(env.wanted().astype(env.action_space.dtype))
+            observations.append(env.step(actions[-1])[0])
+        episodes.append((observations, actions))
+    return episodes

@@ -8,5 +8,5 @@ grid:
   method:
     CorGAIL: {model.algorithm: corgail}
     GAIL: {model.algorithm: gail}
-    cloning: {model.algorithm: bc, model.total_steps: 300_000}
+    cloning: {model.algorithm: bc}
 measures: [curves, evaluations, selection]

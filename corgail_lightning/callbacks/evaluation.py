@@ -6,7 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from corgail_lightning.evaluation import Scores, play, seeded
+from corgail_lightning.evaluation import evaluate
 
 PERIODIC_SEED, FINAL_SEED = 1, 0
 TOLERATED_ERRORS = 2.0
@@ -40,17 +40,9 @@ class Evaluation(Callback):
         settings, final, meter = module.evaluation, module.finished, module.distance_meter
         episodes = settings.final_episodes if final else settings.episodes
         seed = FINAL_SEED if final else PERIODIC_SEED
-        scores = Scores(episodes)
-        with seeded(seed), module.trainer.precision_plugin.forward_context():
-            for transition in play(module.policy, module.env, episodes, seed):
-                scores.add(transition)
-                if meter:
-                    meter.add(transition)
-        results = {f"eval/{name}": value for name, value in scores.summary().items()}
-        if meter:
-            results |= meter.measure(with_network=final)
-            meter.reset()
-        return results
+        with module.trainer.precision_plugin.forward_context():
+            results = evaluate(module.policy, module.env, episodes, seed, False, meter, final)
+        return {name if "/" in name else f"eval/{name}": value for name, value in results.items()}
 
     def _is_best(self, results: dict[str, float]) -> bool:
         if "r_distance/kernel_training" not in results:

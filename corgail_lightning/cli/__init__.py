@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -10,9 +11,11 @@ from corgail_lightning.errors import UserError
 # Name: the module that holds a function of that name, and a summary.
 COMMANDS = {
     "train": ("training", "imitate demonstrations"),
+    "inspect": ("inspecting", "summarise demonstrations, and check them against an environment"),
     "evaluate": ("playing", "score a run's policy, and film it"),
+    "export": ("playing", "write a run's policy for torch.export or ONNX"),
     "expert": ("training", "train a demonstrator with PPO on the environment's reward"),
-    "record": ("playing", "write a run's episodes as a Minari dataset"),
+    "record": ("playing", "write a policy's episodes as a Minari dataset"),
     "report": ("comparing", "compare runs: learning curves and a table"),
     "experiment": ("comparing", "run a grid of settings and seeds, and tabulate the results"),
 }
@@ -29,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     arguments = list(sys.argv[1:] if argv is None else argv)
     command = parser.parse_args(arguments[:1]).command
+    if "" not in sys.path:  # So that `module:Id` finds a module in the working directory.
+        sys.path.append("")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         getattr(import_module(f"{__name__}.{COMMANDS[command][0]}"), command)(arguments[1:])
     except UserError as error:

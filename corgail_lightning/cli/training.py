@@ -69,7 +69,7 @@ class _CLI(LightningCLI):
             device = options.accelerator
             if device in ("auto", "gpu"):
                 device = "cuda" if CUDAAccelerator.is_available() else "cpu"
-            images = module.env.observations.image_shape is not None
+            images = module.env.observations.has_images
             kwargs["precision"] = self.saved["trainer"]["precision"] = fastest_precision(
                 images, device
             )

@@ -1,32 +1,47 @@
 """The one form that every source of demonstrations is read into."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from corgail_lightning.demos.storage import concatenate
 from corgail_lightning.errors import UserError
 
-MAX_BYTES = 16 * 2**30
+
+def rows_in(observations: Any) -> int:
+    """The length of an array, or of every array in a dict."""
+    if not isinstance(observations, Mapping):
+        return len(observations)
+    if len(counts := {rows_in(part) for part in observations.values()}) != 1:
+        raise UserError(f"The observations' parts differ in length, or are missing: {counts}.")
+    return counts.pop()
 
 
-def refuse_oversized(claimed_bytes: int) -> None:
-    """Readers call this with what a file claims, before they allocate anything."""
-    if claimed_bytes > MAX_BYTES:
-        raise UserError(
-            f"The demonstrations would take {claimed_bytes / 2**30:.0f} GiB, over the limit of "
-            f"{MAX_BYTES // 2**30} GiB. Use num_demos to load fewer."
-        )
+def take_rows(observations: Any, rows: Any) -> Any:
+    """Index an array, or every array in a dict."""
+    if isinstance(observations, Mapping):
+        return {key: part[rows] for key, part in observations.items()}
+    return observations[rows]
 
 
 @dataclass(frozen=True)
 class Episode:
-    """T actions and rewards, and T + 1 observations."""
+    """T actions and rewards, and T or T + 1 observations. What is unknown is None."""
 
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminated: bool
+    observations: Any
+    actions: Any
+    rewards: Any = None
+    terminated: bool | None = None
+
+    def __len__(self) -> int:
+        seen = rows_in(self.observations)
+        timed = self.actions if self.actions is not None else self.rewards
+        steps = seen if timed is None else len(timed)
+        if seen - steps not in (0, 1):
+            raise UserError(f"An episode has {seen} observations for {steps} steps.")
+        return steps
 
 
 @dataclass(frozen=True)
@@ -34,42 +49,60 @@ class Demonstrations:
     """Episodes laid end to end.
 
     Args:
-        observations: [steps, ...], each as it was before its action.
-        actions: [steps, ...], in the environment's units.
+        observations: [steps, ...], each as it was before its action; or a dict of such arrays.
+        actions: [steps, ...], in the environment's units; None if only states were recorded.
         lengths: [episodes]
-        terminated: [episodes], false where a time limit or the recorder ended the episode.
+        terminated: [episodes], false where a time limit or the recorder ended the episode. If None,
+            it is worked out from the environment's time limit.
         returns: [episodes], if known. Only ever reported.
     """
 
-    observations: np.ndarray
-    actions: np.ndarray
+    observations: Any
+    actions: np.ndarray | None
     lengths: np.ndarray
-    terminated: np.ndarray
+    terminated: np.ndarray | None = None
     returns: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if len(self.lengths) == 0 or self.lengths.min() < 1:
             raise UserError("The demonstrations are empty, or hold an episode without steps.")
-        if not len(self.observations) == len(self.actions) == self.lengths.sum():
+        seen = rows_in(self.observations)
+        acted = seen if self.actions is None else len(self.actions)
+        if not seen == acted == self.steps:
             raise UserError(
-                f"The demonstrations have {len(self.observations)} observations and "
-                f"{len(self.actions)} actions, but their episodes have {self.lengths.sum()} steps."
+                f"The demonstrations have {seen} observations and {acted} actions, but their "
+                f"episodes have {self.steps} steps."
             )
-        if self.terminated.shape != self.lengths.shape:
+        if self.terminated is not None and self.terminated.shape != self.lengths.shape:
             raise UserError("The demonstrations need one `terminated` flag for each episode.")
 
     @classmethod
     def from_episodes(cls, episodes: Sequence[Episode]) -> "Demonstrations":
+        if not episodes:
+            raise UserError("The demonstrations are empty.")
+        lengths = [len(episode) for episode in episodes]
+        actions, rewards, terminated = _columns(episodes, "actions", "rewards", "terminated")
         return cls(
-            np.concatenate([episode.observations[:-1] for episode in episodes]),
-            np.concatenate([episode.actions for episode in episodes]),
-            np.array([len(episode.actions) for episode in episodes]),
-            np.array([episode.terminated for episode in episodes]),
-            np.array([episode.rewards.sum() for episode in episodes]),
+            concatenate([episode.observations for episode in episodes], lengths),
+            actions and concatenate(actions),
+            np.array(lengths),
+            terminated and np.array(terminated, dtype=bool),
+            rewards and np.array([np.sum(each, dtype=float) for each in rewards]),
         )
+
+    @classmethod
+    def join(cls, sets: Sequence["Demonstrations"]) -> "Demonstrations":
+        if len(sets) == 1:
+            return sets[0]
+        columns = _columns(sets, "observations", "actions", "lengths", "terminated", "returns")
+        return cls(*(column and concatenate(column) for column in columns))
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
 
     @property
     def starts(self) -> np.ndarray:
@@ -83,9 +116,17 @@ class Demonstrations:
             raise IndexError("Demonstrations can only be sliced into consecutive episodes.")
         steps = slice(self.lengths[:start].sum(), self.lengths[:stop].sum())
         return Demonstrations(
-            self.observations[steps],
-            self.actions[steps],
+            take_rows(self.observations, steps),
+            None if self.actions is None else self.actions[steps],
             self.lengths[episodes],
-            self.terminated[episodes],
+            None if self.terminated is None else self.terminated[episodes],
             None if self.returns is None else self.returns[episodes],
         )
+
+
+def _columns(items: Sequence[Any], *names: str) -> list[Any]:
+    """For each name, every item's value; or None if any item lacks it."""
+    if len({item.actions is None for item in items}) > 1:
+        raise UserError("Some episodes have actions and some do not.")
+    columns = [[getattr(item, name) for item in items] for name in names]
+    return [None if any(value is None for value in column) else column for column in columns]

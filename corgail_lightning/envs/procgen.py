@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
-import torch
 
 from corgail_lightning.envs.pool import Pool, Step
 from corgail_lightning.errors import UserError
@@ -63,7 +62,11 @@ def make_procgen_pool(levels: Levels, size: int, seed: int) -> Pool:
 
 
 def _threads(size: int) -> int:
-    return max(1, min(torch.get_num_threads(), size // 8))
+    if size < 16:
+        return 1
+    import torch
+
+    return min(torch.get_num_threads(), size // 8)
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 from corgail_lightning.envs import procgen
 from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
 from corgail_lightning.envs.pool import Pool
+from corgail_lightning.envs.workers import WorkerPool
 from corgail_lightning.errors import UserError, did_you_mean
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import check_number
@@ -36,6 +37,7 @@ class EnvSource:
         self.env = env
         self.kwargs = dict(kwargs or {})
         self.name = env if isinstance(env, str) else "custom"
+        self.workers = 0
         self.levels: procgen.Levels | None = None
         if self.name.lower() in procgen.TIME_LIMITS:
             self.levels = _training_levels(self.name.lower(), self.kwargs)
@@ -91,9 +93,27 @@ class EnvSource:
             if purpose in ("evaluation", "video"):
                 levels = procgen.Levels(levels.game, levels.mode, procgen.FIRST_UNSEEN_LEVEL, 2**30)
             return procgen.make_procgen_pool(levels, size, seed)
-        make = partial(self._make, render_mode="rgb_array") if purpose == "video" else self._make
-        stagger_over = self.time_limit if purpose == "training" else None
-        return GymnasiumPool(make, size, seed, self.observations.dtype, stagger_over)
+        filmed = purpose == "video" and isinstance(self.env, str)
+        make = partial(self._make, render_mode="rgb_array") if filmed else self._make
+        seeds = np.random.SeedSequence(seed).generate_state(size)
+        # Episodes of fixed length would run in lockstep, and a round would see only one phase.
+        limit = self.time_limit if purpose == "training" and self.time_limit else np.inf
+        cuts = limit * np.arange(1, size + 1) / size
+        shares = np.array_split(np.arange(size), min(size, self.workers or 1))
+        makers = [
+            partial(GymnasiumPool, make, self.observations, seeds[i].tolist(), cuts[i].tolist())
+            for i in shares
+        ]
+        return makers[0]() if len(makers) == 1 else WorkerPool(makers, list(map(len, shares)))
+
+    def starts(self) -> np.ndarray:
+        """The first observations of some episodes."""
+        if self.levels is not None:
+            with closing(self.pool(64, 0, "recording")) as pool:
+                return pool.reset()
+        with closing(self._make()) as env:
+            firsts = [self.observations.collate([env.reset(seed=seed)[0]]) for seed in range(16)]
+        return np.concatenate(firsts)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data to make it again from. `env` is None where that would take code."""

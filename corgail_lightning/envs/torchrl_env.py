@@ -10,7 +10,6 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from corgail_lightning.envs.pool import Pool
-from corgail_lightning.errors import UserError
 from corgail_lightning.networks.spaces import Space
 
 RECENT_EPISODES = 100
@@ -29,7 +28,7 @@ class PoolEnv(EnvBase):
         self._ids = np.arange(pool.size)
 
         def spec(space: Space) -> Unbounded:
-            return Unbounded((pool.size, *space.shape), dtype=getattr(torch, space.dtype))
+            return Unbounded((pool.size, *space.stacked_shape), dtype=getattr(torch, space.dtype))
 
         self.observation_spec = Composite(
             observation=spec(observations),
@@ -51,8 +50,6 @@ class PoolEnv(EnvBase):
     def _observe(
         self, observation: np.ndarray, previous_action: torch.Tensor, first: np.ndarray
     ) -> TensorDict:
-        if observation.dtype.kind == "f" and not np.isfinite(observation).all():
-            raise UserError("The environment returned an observation that holds NaN or infinity.")
         self.observation = torch.from_numpy(observation)
         return self._tensordict(
             observation=self.observation,

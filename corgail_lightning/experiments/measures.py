@@ -10,7 +10,7 @@ import torch
 
 from corgail_lightning import runs
 from corgail_lightning.checkpoints import read_checkpoint
-from corgail_lightning.demos import load_demos
+from corgail_lightning.demos import fit_to_environment, load_demos
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.circle import circle_report
@@ -83,8 +83,12 @@ def sampling(run_dir: Path) -> Rows:
     proved. A run sees one draw of episodes; this averages over many, with replacement.
     """
     saved = read_checkpoint(run_dir)["hyper_parameters"]
-    env, source = EnvSource(saved["env"], saved["env_kwargs"]), load_demos(saved["demos"])
-    meter = DistanceMeter(env.observations, env.actions, source, None)
+    env, source = (
+        EnvSource(saved["env"], saved["env_kwargs"]),
+        load_demos(saved["demos"], None, saved["demo_columns"]),
+    )
+    source = fit_to_environment(source, env)
+    meter = DistanceMeter.of_demos(env.observations, env.actions, source, None)
     means = torch.stack([meter.mean_features(source[i : i + 1]) for i in range(len(source))])
     lengths, count = torch.from_numpy(source.lengths).float(), _summary(run_dir)["demos"]
     with seeded(0):

@@ -14,11 +14,10 @@ def ending_loss(scores: Tensor, expert: bool) -> Tensor:
     return (scores.square() / 4 + (-scores if expert else scores)).mean()
 
 
-def ending_rewards(scores: Tensor, expert_termination_rate: float) -> Tensor:
-    """The reward for each of a round's terminations, from its ending score.
+def ending_rewards(ranked: Tensor, expert_termination_rate: float) -> Tensor:
+    """The reward for each termination, given its score less the mean of the agent's endings.
 
     As far as the expert terminates too, an ending is ranked against the agent's other endings, so
     that neither ending nor stalling pays in itself. As far as it does not, any ending is the worst.
     """
-    ranked = scores - scores.mean()
     return expert_termination_rate * ranked + (1 - expert_termination_rate) * WORST_ENDING

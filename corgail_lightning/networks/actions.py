@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.networks.encoders import one_hot
+from corgail_lightning.networks.normaliser import one_hot
 from corgail_lightning.networks.spaces import Space
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
@@ -31,7 +31,8 @@ class ActionCodec(nn.Module):
     def __init__(self, space: Space) -> None:
         super().__init__()
         self.space = space
-        low, high = torch.tensor(space.low).float(), torch.tensor(space.high).float()
+        dtype = getattr(torch, space.dtype)
+        low, high = torch.tensor(space.low, dtype=dtype), torch.tensor(space.high, dtype=dtype)
         bounded = (high - low).isfinite() & (high > low)
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("high", high, persistent=False)
@@ -39,19 +40,20 @@ class ActionCodec(nn.Module):
         self.register_buffer("radius", torch.where(bounded, (high - low) / 2, 1), persistent=False)
 
     def to_action(self, sample: Tensor) -> Tensor:
-        if self.space.choices:
-            return sample + int(self.space.low[0])
+        if self.space.discrete:
+            return (sample + self.low).reshape(-1, *self.space.shape)
         action = torch.addcmul(self.centre, sample, self.radius).clamp_(self.low, self.high)
-        return action.reshape(len(sample), *self.space.shape)
+        return action.reshape(-1, *self.space.shape)
 
     def to_sample(self, action: Tensor) -> Tensor:
         if self.space.choices:
-            return action - int(self.space.low[0])
-        return (action.reshape(len(action), self.space.size) - self.centre) / self.radius
+            return action - self.low
+        flat = action.reshape(-1, math.prod(self.space.shape))
+        return flat - self.low if self.space.counts else (flat - self.centre) / self.radius
 
     def forward(self, action: Tensor) -> Tensor:
         """An action as a network's input."""
-        return one_hot(action, self.space) if self.space.choices else self.to_sample(action)
+        return one_hot(action, self.space) if self.space.discrete else self.to_sample(action)
 
 
 class Categorical(nn.Module):
@@ -66,6 +68,27 @@ class Categorical(nn.Module):
     def entropy(self, outputs: Tensor) -> Tensor:
         log_probs = outputs.log_softmax(-1)
         return -(log_probs.exp() * log_probs).sum(-1).mean()
+
+
+class MultiCategorical(nn.Module):
+    """Independent categorical distributions, side by side."""
+
+    def __init__(self, counts: list[int]) -> None:
+        super().__init__()
+        self.counts, self.each = counts, Categorical()
+
+    def sample(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        parts = outputs.split(self.counts, -1)
+        return torch.stack([self.each.sample(part, deterministic) for part in parts], -1)
+
+    def log_prob(self, outputs: Tensor, sample: Tensor) -> Tensor:
+        pairs = zip(outputs.split(self.counts, -1), sample.unbind(-1), strict=True)
+        return torch.stack([self.each.log_prob(*pair) for pair in pairs]).sum(0)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        return torch.stack(
+            [self.each.entropy(part) for part in outputs.split(self.counts, -1)]
+        ).sum()
 
 
 class Gaussian(nn.Module):
@@ -83,3 +106,9 @@ class Gaussian(nn.Module):
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return (self.log_std + (0.5 + HALF_LOG_TWO_PI)).sum()
+
+
+def make_distribution(space: Space, log_std: float) -> Categorical | MultiCategorical | Gaussian:
+    if space.counts:
+        return MultiCategorical(space.counts)
+    return Categorical() if space.choices else Gaussian(space.size, log_std)

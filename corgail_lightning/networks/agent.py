@@ -27,8 +27,8 @@ class Blueprint:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Blueprint":
         return cls(
-            Space(**saved["observations"]),
-            Space(**saved["actions"]),
+            Space.from_dict(saved["observations"]),
+            Space.from_dict(saved["actions"]),
             saved["code_size"],
             NetworkSettings(**saved["network"]),
         )
@@ -49,7 +49,7 @@ class Agent(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Codes and their latents. The code is zero on an episode's first step (Alg. 1)."""
         if self.mediator is None:
-            empty = features.new_empty(len(features), 0)
+            empty = features[:, :0]
             return empty, empty
         mean, log_std = self.mediator(features, self.policy.codec(previous_action))
         latent = mean if deterministic else draw_latent(mean, log_std)

@@ -6,32 +6,46 @@ from torch import Tensor, nn
 from corgail_lightning.batch import Batch
 from corgail_lightning.networks.actions import ActionCodec
 from corgail_lightning.networks.agent import Blueprint
-from corgail_lightning.networks.encoders import Normaliser, make_encoder, mlp
+from corgail_lightning.networks.encoders import make_encoder, mlp
 from corgail_lightning.networks.features import (
     FOURIER_FEATURES,
     FourierFeatures,
     Thumbnail,
     state_action_features,
 )
+from corgail_lightning.networks.normaliser import Normaliser
 
 Inputs = tuple[Tensor, Tensor, Tensor]
 
 
 class Discriminator(nn.Module):
-    """Scores steps, and with a second head scores endings by the state before the last action."""
+    """Scores steps, and with a second head scores endings by the state before the last action.
+
+    Args:
+        sees_actions: False for demonstrations without actions. Codes are then hidden as well,
+            because the mediator needs the previous action to give the expert one.
+    """
 
     encoder: nn.Module
     step_head: nn.Sequential
     ending_head: nn.Module
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, sees_actions: bool) -> None:
         super().__init__()
+        self.sees_actions = sees_actions
         self.normaliser = Normaliser(blueprint.observations)
         self.codec = ActionCodec(blueprint.actions)
 
     def inputs(self, steps: Batch) -> Inputs:
         """State, action and code as floats. Every member of a queue takes the same ones."""
-        return self.normaliser(steps["observation"]), self.codec(steps["action"]), steps["code"]
+        return self.normaliser(steps["observation"]), *self.context(steps)
+
+    def context(self, steps: Batch) -> tuple[Tensor, Tensor]:
+        """The action and the code, as far as they are seen."""
+        action, code = self.codec(steps["action"]), steps["code"]
+        if self.sees_actions:
+            return action, code
+        return torch.full_like(action, 1 / action.shape[1]), torch.zeros_like(code)
 
     def forward(self, state: Tensor, action: Tensor, code: Tensor) -> Tensor:
         return self.score_steps(self.encoder(state), action, code)
@@ -44,18 +58,18 @@ class Discriminator(nn.Module):
 
 
 class NetworkDiscriminator(Discriminator):
-    """A discrete action picks one of the outputs; a continuous action is an input."""
+    """A discrete action picks among the outputs; a continuous action is an input."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
+    def __init__(self, blueprint: Blueprint, sees_actions: bool = True) -> None:
+        super().__init__(blueprint, sees_actions)
         actions, hidden = blueprint.actions, blueprint.network.hidden
         self.encoder, width = make_encoder(blueprint.observations, blueprint.network)
-        inputs = width + blueprint.code_size + (0 if actions.choices else actions.size)
-        self.step_head = mlp(inputs, hidden, actions.choices or 1, 0.1, nn.ReLU)
+        inputs = width + blueprint.code_size + (0 if actions.discrete else actions.size)
+        self.step_head = mlp(inputs, hidden, actions.size if actions.discrete else 1, 0.1, nn.ReLU)
         self.ending_head = mlp(width, hidden, 1, 0.1, nn.ReLU)
 
     def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:
-        if self.codec.space.choices:
+        if self.codec.space.discrete:
             return (self.step_head(torch.cat([features, code], -1)).float() * action).sum(-1)
         return self.step_head(torch.cat([features, action, code], -1)).float()[:, 0]
 
@@ -63,8 +77,8 @@ class NetworkDiscriminator(Discriminator):
 class KernelDiscriminator(Discriminator):
     """The reproducing-kernel reward of Chen et al.: theta . g(psi(s, a))."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint)
+    def __init__(self, blueprint: Blueprint, sees_actions: bool = True) -> None:
+        super().__init__(blueprint, sees_actions)
         self.encoder = thumbnail = Thumbnail(blueprint.observations)
         self.step_head = _kernel_head(thumbnail.size + blueprint.actions.size + blueprint.code_size)
         self.ending_head = _kernel_head(thumbnail.size)
@@ -80,3 +94,9 @@ def _kernel_head(inputs: int) -> nn.Sequential:
     theta = nn.Linear(FOURIER_FEATURES, 1, bias=False)
     nn.init.zeros_(theta.weight)
     return nn.Sequential(FourierFeatures(inputs), theta)
+
+
+DISCRIMINATORS: dict[str, type[NetworkDiscriminator | KernelDiscriminator]] = {
+    "network": NetworkDiscriminator,
+    "kernel": KernelDiscriminator,
+}

@@ -1,4 +1,4 @@
-"""From raw observations to features."""
+"""From network inputs to features."""
 
 import math
 from collections.abc import Sequence
@@ -8,57 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.errors import UserError
+from corgail_lightning.networks.normaliser import PartWise
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
-
-NORMALISED_LIMIT = 10.0
-
-
-class Normaliser(nn.Module):
-    """Raw observations to network inputs: channels-last images in [0, 1], or z-scored vectors."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, space: Space) -> None:
-        super().__init__()
-        self.space = space
-        self.images = space.image_shape is not None
-        size = 0 if self.images else space.size
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("std", torch.ones(size))
-
-    def flatten(self, observation: Tensor) -> Tensor:
-        if self.space.choices:
-            return one_hot(observation, self.space)
-        return observation.reshape(len(observation), self.space.size).float()
-
-    def set_statistics(self, mean: Tensor, std: Tensor) -> None:
-        self.mean.copy_(mean)
-        self.std.copy_(torch.where(std > 1e-6, std, 1.0))  # A constant keeps its own units.
-
-    def fit(self, observations: Tensor) -> None:
-        if not self.images and not self.space.choices:
-            std, mean = torch.std_mean(self.flatten(observations), dim=0, correction=0)
-            self.set_statistics(mean, std)
-
-    def forward(self, observation: Tensor) -> Tensor:
-        if not self.images:
-            scaled = (self.flatten(observation) - self.mean) / self.std
-            return scaled.clamp_(-NORMALISED_LIMIT, NORMALISED_LIMIT)
-        if not self.space.channels_first:
-            observation = observation.reshape(*observation.shape[:3], -1).permute(0, 3, 1, 2)
-        device = observation.device.type
-        mixed = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if mixed else torch.float32
-        return observation.to(dtype, memory_format=torch.channels_last).mul_(1 / 255)
-
-
-def one_hot(values: Tensor, space: Space) -> Tensor:
-    first = int(space.low[0])
-    return (
-        values[:, None] == torch.arange(first, first + space.size, device=values.device)
-    ).float()
 
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
@@ -116,10 +68,22 @@ class _FlattenChannelsLast(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
+def _part_encoder(space: Space, settings: NetworkSettings) -> nn.Module:
+    """Every part gets as many features, of one scale. Otherwise a CNN drowns out the vectors."""
+    if space.image_shape is None:
+        return nn.Sequential(orthogonal(nn.Linear(space.size, settings.features)), nn.Tanh())
+    return nn.Sequential(
+        make_encoder(space, settings)[0], nn.LayerNorm(settings.features), nn.Tanh()
+    )
+
+
 def make_encoder(space: Space, settings: NetworkSettings) -> tuple[nn.Module, int]:
     """A network over the normaliser's output, and the number of features that it gives."""
     if settings.encoder == "flat":
         return nn.Flatten(), space.size
+    if space.parts and space.has_images:
+        parts = [_part_encoder(part, settings) for part in space.parts.values()]
+        return PartWise(space, parts), len(parts) * settings.features
     if space.image_shape is None:
         raise UserError(
             f"network.encoder is {settings.encoder!r}, which reads uint8 images, but observations "

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.networks.normaliser import PartWise
 from corgail_lightning.networks.spaces import Space
 
 THUMBNAIL = 8
@@ -19,11 +20,14 @@ class Thumbnail(nn.Module):
 
     def __init__(self, space: Space) -> None:
         super().__init__()
-        self.size = space.image_shape[0] * THUMBNAIL**2 if space.image_shape else space.size
+        parts = [Thumbnail(part) for part in space.parts.values()]
+        self.parts = PartWise(space, list(parts)) if parts else None
+        own = space.image_shape[0] * THUMBNAIL**2 if space.image_shape else space.size
+        self.size: int = sum(part.size for part in parts) or own
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.dim() == 2:
-            return inputs
+            return inputs if self.parts is None else self.parts(inputs)
         return 4 * nn.functional.adaptive_avg_pool2d(inputs, THUMBNAIL).flatten(1).float() - 2
 
 

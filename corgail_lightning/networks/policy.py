@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.networks.actions import ActionCodec, Categorical, Gaussian
-from corgail_lightning.networks.encoders import Normaliser, make_encoder, mlp
+from corgail_lightning.networks.actions import ActionCodec, make_distribution
+from corgail_lightning.networks.encoders import make_encoder, mlp
+from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
 
@@ -21,9 +22,7 @@ class Policy(nn.Module):
         self.encoder, self.feature_size = make_encoder(observations, settings)
         self.actor = mlp(self.feature_size + code_size, settings.hidden, actions.size, 0.01)
         self.critic = mlp(self.feature_size, settings.hidden, 1)
-        self.distribution = (
-            Categorical() if actions.choices else Gaussian(actions.size, settings.log_std)
-        )
+        self.distribution = make_distribution(actions, settings.log_std)
 
     def features(self, observation: Tensor) -> Tensor:
         return self.encoder(self.normaliser(observation)).float()

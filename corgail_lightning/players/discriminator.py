@@ -1,4 +1,4 @@
-"""The discriminator's move, and the reward that its queue pays the policy."""
+"""The discriminator's move, and its scores."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.batch import Batch, join, select
-from corgail_lightning.game.advantages import standardise
 from corgail_lightning.game.distance import clip_singular_values
-from corgail_lightning.game.rewards import ending_loss, ending_rewards
+from corgail_lightning.game.rewards import ending_loss
 from corgail_lightning.game.utilities import cross_entropy_utility, wasserstein_utility
 from corgail_lightning.networks.discriminator import Discriminator, Inputs
 from corgail_lightning.settings import DiscriminatorSettings
@@ -31,7 +30,7 @@ def discriminator_loss(
     if discriminator.normaliser.images and settings.shift:
         states = shift_randomly(states, settings.shift)
     features, *ending_features = discriminator.encoder(states).split([count, *map(len, endings)])
-    action, code = discriminator.codec(steps["action"]), steps["code"]
+    action, code = discriminator.context(steps)
     expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
 
     measure = wasserstein_utility if settings.loss == "wasserstein" else cross_entropy_utility
@@ -98,22 +97,15 @@ def score_steps(discriminators: Sequence[Discriminator], steps: Batch) -> Tensor
 
 
 @torch.no_grad()
-def score_endings(discriminators: Sequence[Discriminator], observations: Tensor) -> Tensor:
+def mix_scores(
+    discriminators: Sequence[Discriminator], weights: list[float], scores: Tensor, endings: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The queue's score for steps that its members gave `scores`, and for the states `endings`."""
+    shares = scores.new_tensor(weights)[:, None]
+    ending_scores = _score_endings(discriminators, endings) if len(endings) else scores[:, :0]
+    return (shares * scores).sum(0), (shares * ending_scores).sum(0)
+
+
+def _score_endings(discriminators: Sequence[Discriminator], observations: Tensor) -> Tensor:
     states = discriminators[0].normaliser(observations)
     return torch.stack([each.score_endings(each.encoder(states)) for each in discriminators])
-
-
-def imitation_reward(
-    step_scores: Tensor,
-    ending_scores: Tensor,
-    terminated: Tensor,
-    expert_termination_rate: float,
-    gamma: float,
-    settings: DiscriminatorSettings,
-) -> Tensor:
-    """(1 - gamma) of the step score, plus the ending's, which stands for all the steps after it."""
-    if settings.loss == "cross_entropy":
-        step_scores = torch.nn.functional.softplus(step_scores)  # -log D in Eq. 1.
-    reward = (1 - gamma) * (standardise(step_scores) if settings.standardise else step_scores)
-    endings = settings.ending_weight * ending_rewards(ending_scores, expert_termination_rate)
-    return reward + torch.zeros_like(reward).masked_scatter(terminated, endings)

@@ -1,31 +1,46 @@
 """The demonstrations as a source of training batches."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from corgail_lightning.batch import Batch, move, take
+from corgail_lightning.batch import Batch, move
 from corgail_lightning.demos import Demonstrations
-from corgail_lightning.networks.agent import Agent
+from corgail_lightning.networks.agent import Agent, Blueprint
 
 
 class ExpertData:
     """Demonstrations stay in host memory; only what a round draws goes to the device."""
 
-    def __init__(self, demos: Demonstrations) -> None:
-        actions = torch.from_numpy(demos.actions)
-        first = torch.zeros(len(actions), dtype=torch.bool)
-        first[demos.starts] = True
-        self.steps: Batch = {
-            "observation": torch.from_numpy(demos.observations),
-            "action": actions,
-            "previous_action": actions.roll(1, 0),  # Unused on a first step, whose code is zero.
-            "first": first,
-        }
+    def __init__(self, demos: Demonstrations, blueprint: Blueprint) -> None:
+        assert demos.terminated is not None
+        self.observations = torch.from_numpy(demos.observations)
+        self.has_actions = demos.actions is not None
+        shape, dtype = (demos.steps, *blueprint.actions.shape), blueprint.actions.dtype
+        actions = np.zeros(shape, dtype) if demos.actions is None else demos.actions
+        self._actions = torch.from_numpy(actions)
+        self._frames = blueprint.observations.frames
+        self._episode_starts = torch.from_numpy(demos.starts.repeat(demos.lengths))
         self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[demos.terminated])
         self.termination_rate = float(demos.terminated.mean())
 
+    def _observe(self, rows: Tensor) -> Tensor:
+        """Frames are stacked as they are drawn, so that each is stored once."""
+        if self._frames == 1:
+            return self.observations.index_select(0, rows)
+        history = rows[:, None] + torch.arange(1 - self._frames, 1)
+        history = history.maximum(self._episode_starts[rows, None])
+        return self.observations.index_select(0, history.flatten()).unflatten(0, history.shape)
+
     def draw(self, count: int, device: torch.device) -> Batch:
-        return move(take(self.steps, torch.randint(len(self.steps["first"]), (count,))), device)
+        rows = torch.randint(len(self._actions), (count,))
+        steps = {
+            "observation": self._observe(rows),
+            "action": self._actions[rows],
+            "previous_action": self._actions[rows - 1],  # Unused on a first step.
+            "first": rows == self._episode_starts[rows],
+        }
+        return move(steps, device)
 
     @torch.no_grad()
     def draw_with_codes(self, count: int, agent: Agent, device: torch.device) -> Batch:
@@ -42,4 +57,4 @@ class ExpertData:
         rows = self._last_steps
         if len(rows):
             rows = rows[torch.randint(len(rows), (count,))]
-        return self.steps["observation"].index_select(0, rows).to(device)
+        return self._observe(rows).to(device)

@@ -6,16 +6,11 @@ from torch import Tensor, nn
 from corgail_lightning.batch import Batch, subsample
 from corgail_lightning.game.utilities import Utilities
 from corgail_lightning.networks.agent import Agent
-from corgail_lightning.networks.discriminator import (
-    Discriminator,
-    KernelDiscriminator,
-    NetworkDiscriminator,
-)
+from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
 from corgail_lightning.players.discriminator import (
     discriminator_loss,
-    imitation_reward,
+    mix_scores,
     project,
-    score_endings,
     score_steps,
 )
 from corgail_lightning.players.expert import ExpertData
@@ -28,6 +23,7 @@ from corgail_lightning.players.queues import (
     payoff_matrix,
     sample_of,
 )
+from corgail_lightning.players.reward import ImitationReward
 from corgail_lightning.settings import DiscriminatorSettings, GameSettings
 
 
@@ -37,15 +33,21 @@ class Game(nn.Module):
     live_sample: Sample
 
     def __init__(
-        self, agent: Agent, expert: ExpertData, settings: DiscriminatorSettings, game: GameSettings
+        self,
+        agent: Agent,
+        expert: ExpertData,
+        settings: DiscriminatorSettings,
+        game: GameSettings,
+        gamma: float,
     ) -> None:
         super().__init__()
         self.expert, self.settings = expert, settings
-        kind = KernelDiscriminator if settings.model == "kernel" else NetworkDiscriminator
-        self.discriminator: Discriminator = kind(agent.blueprint)
+        kind = DISCRIMINATORS[settings.model]
+        self.discriminator: Discriminator = kind(agent.blueprint, expert.has_actions)
         self.discriminator.normaliser.load_state_dict(agent.policy.normaliser.state_dict())
         project(self.discriminator, settings)
         self.queues = Queues(agent, self.discriminator, game)
+        self.pay = ImitationReward(settings, gamma, expert.termination_rate)
 
     @property
     def discriminators(self) -> list[Discriminator]:
@@ -103,21 +105,12 @@ class Game(nn.Module):
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)
 
-    def reward(self, steps: Batch, scores: Tensor, gamma: float) -> Tensor:
+    def reward(self, steps: Batch, scores: Tensor) -> Tensor:
         """What the discriminator queue, with `scores` for the live rollout, pays the policy."""
-        weights = scores.new_tensor(self.queues.discriminator_weights)[:, None]
         endings = self.live_sample["endings"]["observation"]
-        ending_scores = (
-            score_endings(self.discriminators, endings) if len(endings) else scores[:, :0]
-        )
-        return imitation_reward(
-            (weights * scores).sum(0),
-            (weights * ending_scores).sum(0),
-            steps["terminated"],
-            self.expert.termination_rate,
-            gamma,
-            self.settings,
-        )
+        mixed = mix_scores(self.discriminators, self.queues.discriminator_weights, scores, endings)
+        self.pay.calibrate(*mixed)
+        return self.pay(*mixed, steps["terminated"])
 
     def utilities(
         self, agent: Agent, steps: Batch, scores: Tensor, count: int, clip: float

@@ -43,7 +43,35 @@ def test_expert_record_train_evaluate(capsys):
     results = json.loads(capsys.readouterr().out)
     assert results["episodes"] == 2
     assert results["return_mean"] == summary("runs/cartpole")["eval/return_mean"]
+    assert results["return_low"] <= results["return_mean"] <= results["return_high"]
+    distance = "r_distance/kernel_training"
+    assert results[distance] == pytest.approx(summary("runs/cartpole")[distance])
     assert imageio.imread("play.mp4", plugin="pyav", index=0).std() > 1
+
+
+def test_inspect(capsys):
+    main(["inspect", "mountaincar", "--env=MountainCarContinuous-v0", "--json"])
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["episodes"], facts["terminated"], facts["clipped_actions"]) == (25, 25, 0)
+    assert facts["return_mean"] == pytest.approx(93.76, abs=0.01)
+    Path("table.csv").write_text("x,{u}\n1,0.5\n2,nan\n")
+    with pytest.raises(SystemExit, match="actions hold nan at episode 0, step 1"):
+        main(["inspect", "table.csv", "--columns={observations: x, actions: u}"])
+    main(["inspect", "table.csv", "--columns={observations: x, actions: []}"])
+    assert "judge states alone" in capsys.readouterr().out
+
+
+def test_an_environment_from_a_module_in_the_working_directory_and_a_table():
+    Path("my_sim.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('Mine-v0', 'gymnasium.envs.classic_control:PendulumEnv', "
+        "max_episode_steps=20)"
+    )
+    Path("table.csv").write_text("x;y;w;u\n1;0;0,1;0,5\n1;0;0,2;1\n")
+    columns = "--model.demo_columns={observations: [x, y, w], actions: u}"
+    task = ["--model.env=my_sim:Mine-v0", "--model.env_kwargs.g=3", "--model.demos=table.csv"]
+    main(["train", *task, columns, *SMALL, "--run_dir=run"])
+    assert summary("run")["eval/length_mean"] == 20
 
 
 def test_recorded_coinrun_frames_train_again():

@@ -1,11 +1,13 @@
 from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from toys import Match, match_demos
+from toys import Counter, Match, match_demos
 
-from corgail_lightning import UserError, load_demos
+from corgail_lightning import UserError, load_demos, record_demos
 from corgail_lightning.demos import fit_to_environment
+from corgail_lightning.demos.checks import infer_terminations
 from corgail_lightning.envs import EnvSource
 
 
@@ -34,7 +36,9 @@ def test_a_wrong_scale_is_refused(column):
 
 def test_actions_slightly_out_of_bounds_are_clipped():
     demos = load_demos("pendulum")
-    actions = check("Pendulum-v1", demos, actions=demos.actions.astype(float) * 1.1).actions
+    count = (np.abs(demos.actions * 1.1) > 2).sum()
+    with pytest.warns(UserWarning, match=f"{count} of 20000 action values"):
+        actions = check("Pendulum-v1", demos, actions=demos.actions.astype(float) * 1.1).actions
     assert (np.abs(actions).max(), actions.dtype) == (2, np.float32)
 
 
@@ -49,3 +53,59 @@ def test_frames_must_be_bytes():
     demos = match_demos(images=True)
     with pytest.raises(UserError, match="float64, not uint8"):
         check(lambda: Match(images=True), demos, observations=demos.observations / 255)
+
+
+def test_tiny_actions_and_observations_are_refused():
+    demos = load_demos("pendulum")
+    with pytest.raises(UserError, match=r"actions never exceed 0\.02"):
+        check("Pendulum-v1", demos, actions=demos.actions / 100)
+    with pytest.raises(UserError, match="observations start at a size of"):
+        check("Pendulum-v1", demos, observations=demos.observations / 100)
+
+
+def test_a_wrong_scale_is_seen_without_bounds():
+    demos = load_demos("circle")
+    with pytest.raises(UserError, match="start at a size of 548, and the environment's at 5"):
+        check("corgail/CircleWorld-v0", demos, observations=demos.observations * 100)
+
+
+def test_channel_order():
+    demos = load_demos("coinrun_easy", 40)
+    check("coinrun", demos)
+    with pytest.raises(UserError, match="channel order differs"):
+        check("coinrun", demos, observations=demos.observations.transpose(0, 3, 1, 2))
+
+    def orange():
+        frame = np.full((36, 36, 3), [200, 120, 40], np.uint8)
+        return gym.wrappers.TransformObservation(Match(images=True), lambda _: frame, None)
+
+    demos = record_demos(lambda _: 0, orange, episodes=1)
+    check(orange, demos)
+    with pytest.raises(UserError, match="BGR"):
+        check(orange, demos, observations=demos.observations[..., ::-1])
+
+
+def test_columns_and_one_hot_rows_become_discrete_actions():
+    demos = load_demos("cartpole")
+    for actions in (demos.actions[:, None].astype(float), np.eye(2)[demos.actions]):
+        assert np.array_equal(check("CartPole-v1", demos, actions=actions).actions, demos.actions)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "claimed", "limit", "expected"),
+    [
+        ([5, 3], [True, True], 5, [False, True]),  # As imitation flags a time limit.
+        ([5, 3], [False, False], 5, [False, False]),
+        ([5, 3, 4], None, 5, [False, True, True]),
+        ([4, 4, 2], None, 9, [False, False, True]),  # The recorder had a limit of its own.
+        ([4, 3, 2], None, None, [True, True, True]),
+    ],
+)
+def test_terminations_are_worked_out_from_the_time_limit(lengths, claimed, limit, expected):
+    demos = load_demos([(np.zeros((n, 1)), np.zeros(n)) for n in lengths])
+    demos = replace(demos, terminated=claimed and np.array(claimed))
+    assert infer_terminations(demos, limit).tolist() == expected
+
+
+def test_one_step_is_enough():
+    assert check(Counter, load_demos(([[0.0]], [1]))).steps == 1

@@ -18,8 +18,8 @@ from toys import Match, MatchExpert
 
 from corgail_lightning import UserError, load_demos
 from corgail_lightning.demos import Episode
+from corgail_lightning.demos.formats.minari import write_minari
 from corgail_lightning.demos.loading import BUNDLED, load_and_split
-from corgail_lightning.demos.minari import write_minari
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.evaluation import record
 
@@ -136,7 +136,7 @@ def test_episodes_of_one_level_replay_side_by_side():
         ("coinrun_easy", {"lengths": [1, 1], "actions": [7, 7]}, "does not end with its last"),
         ("coinrun_easy", {"lengths": [1, 1], "actions": [7, 99]}, "from 0 to 14"),
         ("coinrun_easy", {"levels": [0.5, 1]}, "array of integers"),
-        ("coinrun_easy", {"lengths": [2**21, 1], "actions": np.zeros(2**21 + 1, "u1")}, "limit"),
+        ("coinrun_easy", {"lengths": [2**23, 1], "actions": np.zeros(2**23 + 1, "u1")}, "limit"),
     ],
 )
 def test_bad_replays_are_explained(name, change, message):
@@ -164,7 +164,7 @@ def test_a_dataset_that_claims_too_much_is_refused_unread():
     with h5py.File("huge/data/main_data.hdf5", "a") as file:
         del file["episode_0/observations"]
         file.create_dataset("episode_0/observations", (2**36, 3), "f4", chunks=(8, 3))
-    with pytest.raises(UserError, match="over the limit of 16 GiB"):
+    with pytest.raises(UserError, match="over the limit of 64 GiB"):
         load_demos("huge")
 
 

@@ -7,7 +7,6 @@ from toys import Counter
 from corgail_lightning import UserError, load_demos
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.circle import CircleWorld, circle_report
-from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
 
 
 def test_a_finished_environment_restarts_within_the_step():
@@ -22,9 +21,9 @@ def test_a_finished_environment_restarts_within_the_step():
 
 
 def test_only_first_episodes_are_staggered():
-    pool = GymnasiumPool(lambda: Counter(4), 2, 0, "float32", stagger_over=4)
+    pool = EnvSource("Pendulum-v1", {"max_episode_steps": 4}).pool(2, 0, "training")
     pool.reset()
-    cuts = np.array([pool.step(np.zeros(2, int), np.arange(2)).truncated for _ in range(8)])
+    cuts = np.array([pool.step(np.zeros((2, 1)), np.arange(2)).truncated for _ in range(8)])
     assert [(np.flatnonzero(column) + 1).tolist() for column in cuts.T] == [[2, 6], [4, 8]]
 
 

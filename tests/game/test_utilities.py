@@ -46,7 +46,7 @@ def test_an_ending_seen_on_one_side_only_settles_at_the_bound(expert, best):
     ("rate", "expected"), [(1.0, [1.0, -1.0]), (0.0, [-2.0, -2.0]), (0.5, [-0.5, -1.5])]
 )
 def test_endings_are_ranked_as_far_as_the_expert_terminates(rate, expected):
-    assert_close(ending_rewards(tensor([0.5, -1.5]), rate), tensor(expected))
+    assert_close(ending_rewards(tensor([1.0, -1.0]), rate), tensor(expected))
 
 
 def test_queue_weights():

@@ -8,8 +8,8 @@ from toys import make_agent, weights
 
 from corgail_lightning import UserError
 from corgail_lightning.networks.actions import ActionCodec, Categorical, Gaussian
-from corgail_lightning.networks.encoders import Normaliser
 from corgail_lightning.networks.mediator import code_log_density
+from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.queue import StrategyQueue
 from corgail_lightning.networks.spaces import Space
 

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch import tensor
 from torch.testing import assert_close
-from toys import make_agent
+from toys import make_agent, make_blueprint
 
 from corgail_lightning import Demonstrations
 from corgail_lightning.players.expert import ExpertData
@@ -57,7 +57,8 @@ def test_first_steps_do_not_train_the_mediator():
 def test_expert_steps_get_the_mediators_codes_and_only_terminations_are_endings():
     positions = np.arange(5, dtype=np.float32)[:, None]
     lengths, terminated = np.array([2, 3]), np.array([True, False])
-    expert = ExpertData(Demonstrations(positions, np.array([0, 1, 1, 0, 1]), lengths, terminated))
+    demos = Demonstrations(positions, np.array([0, 1, 1, 0, 1]), lengths, terminated)
+    expert = ExpertData(demos, make_blueprint())
     steps = expert.draw_with_codes(200, make_agent(), CPU)
     position = steps["observation"][:, 0]
     assert torch.equal((steps["code"] == 0).all(1), (position == 0) | (position == 2))

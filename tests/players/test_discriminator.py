@@ -12,11 +12,11 @@ from corgail_lightning.networks.discriminator import KernelDiscriminator, Networ
 from corgail_lightning.players.discriminator import (
     discriminator_loss,
     gradient_penalty,
-    imitation_reward,
     project,
     shift_randomly,
 )
 from corgail_lightning.players.queues import draw_mixture, payoff_matrix
+from corgail_lightning.players.reward import ImitationReward
 from corgail_lightning.settings import DiscriminatorSettings
 
 SETTINGS = DiscriminatorSettings(**VECTORS["discriminator"])
@@ -71,18 +71,18 @@ def test_projection_lands_on_the_bound(constraint, size):
 
 
 def test_the_reward_adds_ranked_endings_to_standardised_steps():
-    terminated = tensor([False, True, True, False])
-    settings = replace(SETTINGS, ending_weight=2.0)
-    reward = imitation_reward(
-        tensor([1.0, 5, 1, 5]), tensor([1.0, -2]), terminated, 1, 0.9, settings
-    )
+    pay = ImitationReward(replace(SETTINGS, ending_weight=2.0), 0.9, expert_termination_rate=1)
+    scores = tensor([1.0, 5, 1, 5]), tensor([1.0, -2])
+    pay.calibrate(*scores)
+    reward = pay(*scores, tensor([False, True, True, False]))
     assert_close(reward, tensor([-0.1, 0.1 + 3, -0.1 - 3, 0.1]))
 
 
 def test_gails_plain_reward_is_minus_log_d():
     settings = replace(SETTINGS, loss="cross_entropy", standardise=False, ending_weight=0)
-    reward = imitation_reward(tensor([3.0]).log(), tensor([1.0]), tensor([True]), 0, 0.0, settings)
-    assert_close(reward, tensor([-math.log(1 / 4)]))
+    pay, scores = ImitationReward(settings, 0.0, 0), (tensor([3.0]).log(), tensor([1.0]))
+    pay.calibrate(*scores)
+    assert_close(pay(*scores, tensor([True])), tensor([-math.log(1 / 4)]))
 
 
 def test_shifts_move_images_by_a_few_pixels():

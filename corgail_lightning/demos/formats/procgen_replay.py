@@ -1,36 +1,28 @@
 """Procgen episodes stored as a level and its actions. Their frames are rendered again on load."""
 
-import math
 from contextlib import closing
-from pathlib import Path
-from zipfile import ZipFile
 
 import numpy as np
 
-from corgail_lightning.demos.demonstrations import Demonstrations, refuse_oversized
+from corgail_lightning.demos.demonstrations import Demonstrations
+from corgail_lightning.demos.storage import allocate
 from corgail_lightning.envs import procgen
 from corgail_lightning.errors import UserError
 
 ARRAYS = ("levels", "lengths", "actions")
 
 
-def read_procgen_replay(path: Path, limit: int | None) -> Demonstrations:
-    """Reads GAME_MODE[_anything].npz, which holds levels[E], lengths[E] and actions[steps]."""
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        if not set(ARRAYS) <= set(archive.files):
-            raise UserError(f"A Procgen replay holds the arrays {ARRAYS}, not {archive.files}.")
-        with ZipFile(path) as members:
-            refuse_oversized(sum(_claimed_bytes(members, name) for name in ARRAYS))
-        levels, lengths, actions = (archive[name] for name in ARRAYS)
-    game, mode, *_ = [*path.stem.lower().split("_"), ""]
+def replay(name: str, arrays: dict[str, np.ndarray], limit: int | None) -> Demonstrations:
+    """`name` is GAME_MODE[_anything]; `arrays` are levels[E], lengths[E] and actions[steps]."""
+    levels, lengths, actions = (arrays[key] for key in ARRAYS)
+    game, mode, *_ = [*name.lower().split("_"), ""]
     if game not in procgen.TIME_LIMITS or mode not in procgen.MODES:
         raise UserError("A replay's name must start with its game and mode, as coinrun_easy does.")
     _check(levels, lengths, actions)
     levels, lengths = levels[:limit], lengths[:limit].astype(np.int64)
     steps = int(lengths.sum())
-    refuse_oversized(steps * math.prod(procgen.FRAME_SHAPE))
     demos = Demonstrations(
-        np.empty((steps, *procgen.FRAME_SHAPE), dtype=np.uint8),
+        allocate((steps, *procgen.FRAME_SHAPE), np.uint8),
         actions[:steps].astype(np.int64),
         lengths,
         np.zeros(len(lengths), dtype=bool),
@@ -39,14 +31,6 @@ def read_procgen_replay(path: Path, limit: int | None) -> Demonstrations:
     for level in np.unique(levels).tolist():
         _replay(procgen.Levels(game, mode, level, 1), np.flatnonzero(levels == level), demos)
     return demos
-
-
-def _claimed_bytes(members: ZipFile, name: str) -> int:
-    """From the array's header, which is what NumPy allocates by."""
-    with members.open(f"{name}.npy") as member:
-        np.lib.format.read_magic(member)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-    return math.prod(shape) * dtype.itemsize
 
 
 def _check(levels: np.ndarray, lengths: np.ndarray, actions: np.ndarray) -> None:
@@ -65,6 +49,8 @@ def _check(levels: np.ndarray, lengths: np.ndarray, actions: np.ndarray) -> None
 
 def _replay(level: procgen.Levels, episodes: np.ndarray, demos: Demonstrations) -> None:
     """Play one level's episodes side by side, and fill in their part of `demos`."""
+    assert demos.actions is not None
+    assert demos.terminated is not None
     assert demos.returns is not None
     starts, lengths = demos.starts[episodes], demos.lengths[episodes]
     with closing(procgen.make_procgen_pool(level, len(episodes), seed=0)) as pool:

@@ -1,0 +1,39 @@
+"""Files from torch.save, such as the padded episodes of pytorch-a2c-ppo-acktr-gail."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corgail_lightning.demos.arrays import Columns
+from corgail_lightning.demos.demonstrations import Demonstrations
+from corgail_lightning.demos.formats.python import read_python
+from corgail_lightning.demos.storage import refuse_oversized
+from corgail_lightning.errors import UserError
+
+
+def _numeric_array_parts() -> list[Any]:
+    """What rebuilding a NumPy array of numbers takes, under the names of NumPy 1 and 2."""
+    rebuild = np.empty(0).__reduce__()[0]
+    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    return [*names, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}]
+
+
+def read_torch_file(path: Path, limit: int | None, columns: Columns) -> Demonstrations:
+    import torch
+
+    refuse_oversized(path.stat().st_size)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            refuse_oversized(sum(member.file_size for member in archive.infolist()))
+    try:
+        with torch.serialization.safe_globals(_numeric_array_parts()):
+            contents = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        raise UserError(
+            "This file is damaged, or holds more than tensors and arrays of numbers. Other objects "
+            "could run code, and are never loaded."
+        ) from error
+    return read_python(contents, columns)

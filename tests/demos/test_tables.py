@@ -1,0 +1,98 @@
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from corgail_lightning import UserError, load_demos
+
+HEADER = ["episode", "obs_0", "obs_1", "action", "reward", "terminated"]
+ROWS = [
+    ["a", "0.5", "-1.25", "1", "1", "False"],
+    ["a", "1.5", "2e-1", "0", "2", "True"],
+    ["b", "2.5", "3", "1", "4", "False"],
+]
+
+
+def load(text, encoding="utf-8", **options):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "demos.CSV").write_bytes(text.encode(encoding))
+        return load_demos(Path(folder, "demos.CSV"), **options)
+
+
+@settings(max_examples=150)
+@given(
+    separator=st.sampled_from([",", ";", "\t", "|", " ", "   ", ", "]),
+    decimal=st.sampled_from(".,"),
+    case=st.sampled_from([str.lower, str.upper, str.title]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    title=st.sampled_from([[], ["Démonstrations, 2 May"], ["# exported 2026", ""]]),
+    blank=st.sampled_from([None, "", "empty cells"]),
+    quoted=st.booleans(),
+    trailing=st.booleans(),
+    order=st.permutations(range(6)),
+)
+def test_a_table_reads_the_same_however_it_was_saved(
+    separator, decimal, case, encoding, newline, title, blank, quoted, trailing, order
+):
+    def line(cells):
+        cells = [case(cells[index]).replace(".", decimal) for index in order]
+        quote = quoted or (decimal == "," and "," in separator)
+        return separator.join(f'"{c}"' if quote else c for c in cells) + separator * trailing
+
+    lines = [*title, line(HEADER), *map(line, ROWS)]
+    if blank is not None:
+        lines.insert(-1, separator * 5 if blank else "")
+    demos = load(newline.join(lines), encoding)
+    assert demos.observations.tolist() == [[0.5, -1.25], [1.5, 0.2], [2.5, 3]]
+    assert demos.actions.tolist() == [1, 0, 1]
+    assert (demos.returns.tolist(), demos.terminated.tolist()) == ([3, 4], [True, False])
+
+
+def test_options_name_the_columns():
+    text = "Run;Angle (rad);Speed;Torque\n1;0,5;1;2\n2;1,5;3;4\n"
+    with pytest.raises(UserError, match="observations cannot be told among"):
+        load(text)
+    columns = {"observations": ["speed", "angle (rad)"], "actions": "torque", "episode": "run"}
+    demos = load(text, columns=columns)
+    assert (demos.observations.tolist(), len(demos)) == ([[1, 0.5], [3, 1.5]], 2)
+    demos = load("0.5 1 2\n1.5 3 4\n", columns={"observations": [0, 1], "actions": [-1]})
+    assert (demos.observations.tolist(), demos.actions.tolist()) == ([[0.5, 1], [1.5, 3]], [2, 4])
+
+
+def test_next_observations_and_notes_are_left_out_and_a_step_counter_marks_episodes():
+    demos = load("step,s10,s2,next_obs_0,a0,note\n0,1,2,9,0,ok\n1,3,4,9,1,\n0,5,6,9,0,ok\n")
+    assert demos.observations.tolist() == [[2, 1], [4, 3], [6, 5]]
+    assert demos.lengths.tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no rows"),
+        ("obs,action\n", "no rows"),
+        ("obs,action\n1,0\n\nn/a,1\n", "'n/a' on line 4, in column 'obs'"),
+        ("obs,action\n1,0\n#N/A,1\n", "'#N/A' on line 3"),
+        ("obs,action\n1,0\n,1\n", "'' on line 3"),
+        ("obs,action\n1,0\n1,5,1\n", "Line 3 has 3 cells, not 2"),
+        ("obs,action\n0,5,0\n1,5,1\n", "Line 2 has 3 cells, not 2"),
+        ("obs;action\n1.234;0\n0,5;1\n", "decimal mark is ambiguous"),
+        ("obs,obs,action\n1,2,0\n", "same name"),
+        ("episode,obs,action\n1,1,0\n,2,1\n", "episode is missing"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(text, message):
+    with pytest.raises(UserError, match=message):
+        load(text)
+
+
+@pytest.mark.parametrize("header", ["", "x y\n", "Recorded today\nx y\n", "0 1\n"])
+def test_a_pair_of_files_with_or_without_headers(header):
+    Path("observations.csv").write_text(f"{header}0.5 1\n1.5 3\n")
+    Path("actions.csv").write_text("1\n0\n")
+    demos = load_demos(".")
+    assert demos.observations.tolist() == [[0.5, 1], [1.5, 3]]
+    assert np.ravel(demos.actions).tolist() == [1, 0]
