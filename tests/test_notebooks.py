@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -27,3 +28,10 @@ def test_every_committed_figure_is_drawn_from_the_committed_tables(tmp_path):
         {p.name for p in (r / "docs/results").glob("*.png")} for r in (tmp_path, ROOT)
     )
     assert drawn == committed != set()
+
+
+def test_own_data_ends_with_an_export_that_does_the_task(monkeypatch, tmp_path):
+    monkeypatch.setenv("QUICKSTART_STEPS", "40000")
+    printed = execute("own_data.ipynb", tmp_path)[-1]["text"]
+    start, end = map(float, re.findall(r"\d+\.\d+", printed))
+    assert end < start / 2
