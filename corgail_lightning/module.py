@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -104,6 +104,8 @@ class CorGAILModule(OnPolicyModule):
         expert = ExpertData(self.demos, self.agent.blueprint)
         if not expert.has_actions and (algorithm == "bc" or cloning.weight or cloning.warm_rounds):
             raise UserError("Cloning needs actions, and these demonstrations have none.")
+        if self.demos.terminated is None:
+            discriminator = replace(discriminator, ending_weight=0.0)
         self.agent.policy.normaliser.fit(expert.observations)
         self.game = Game(self.agent, expert, discriminator, game, self.ppo.gamma)
         self.distance_meter = DistanceMeter.of_demos(

@@ -269,6 +269,9 @@ class OnPolicyModule(LightningModule):
         self.seconds["startup"] = time.perf_counter() - self._started
 
     def on_train_end(self) -> None:
+        self.close_environments()
+
+    def close_environments(self) -> None:
         if self._collector is not None:
             self._collector.close()
             self._collector = None

@@ -108,6 +108,9 @@ class RunFolder(Checkpoint):
         if module.evaluation.video and module.evaluation.times and module.env.renders:
             self._film(trainer, module)
 
+    def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
+        module.close_environments()  # A LightningModule has no such hook of its own.
+
     def _film(self, trainer: Trainer, module: Any) -> None:
         path = module.run_dir / runs.VIDEO
         try:

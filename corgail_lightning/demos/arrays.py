@@ -154,7 +154,7 @@ def _lengths(arrays: Mapping[str, Any], steps: int) -> tuple[np.ndarray, bool]:
             ends |= column(role).astype(bool)
         if "step" in arrays:
             ends[:-1] |= np.diff(column("step")) <= 0
-        last_is_open = not ends[-1] and (bool(flags) or not ends.any())
+        last_is_open = bool(flags) and not ends[-1]
     ends[-1] = True
     return np.diff([-1, *np.flatnonzero(ends)]), last_is_open
 

@@ -50,10 +50,15 @@ def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def infer_terminations(demos: Demonstrations, time_limit: int | None) -> np.ndarray:
-    """An episode that reached the time limit did not terminate, whatever its file says."""
+def infer_terminations(demos: Demonstrations, time_limit: int | None) -> np.ndarray | None:
+    """An episode that reached the time limit did not terminate, whatever its file says.
+
+    None if an unflagged one runs past the limit: it is several episodes, whose ends are unknown.
+    """
     lengths, claimed = demos.lengths, demos.terminated
     if claimed is None:
+        if lengths.max() > (time_limit or np.inf):
+            return None
         # Several episodes that stop at exactly the longest length were cut by their recorder.
         longest = lengths == lengths.max()
         claimed = ~longest if longest.sum() > max(1, len(lengths) / 2) else np.ones_like(longest)
@@ -70,11 +75,18 @@ class Check:
     clipped_actions: int = 0
 
     def run(self) -> Demonstrations:
+        terminated = infer_terminations(self.demos, self.env.time_limit)
+        if terminated is None:
+            self.notes.append(
+                f"An episode is longer than the time limit of {self.env.time_limit} steps, so it is "
+                "unknown how the demonstrator's episodes end, and endings are left unscored. "
+                "Marking the episodes will help training."
+            )
         return replace(
             self.demos,
             observations=self._observations(),
             actions=None if self.demos.actions is None else self._actions(self.demos.actions),
-            terminated=infer_terminations(self.demos, self.env.time_limit),
+            terminated=terminated,
         )
 
     def _refuse(self, problem: str, fix: str | None = None) -> NoReturn:

@@ -52,7 +52,7 @@ def summarise(demos: Demonstrations, env: EnvSource | None = None) -> dict[str, 
 
 def summary_in_words(summary: dict[str, Any]) -> str:
     lines = [
-        "{episodes:,} episodes of {length_min:,} to {length_max:,} steps; {steps:,} steps in all."
+        "Episodes: {episodes:,}. Steps: {steps:,}, from {length_min:,} to {length_max:,} in each."
     ]
     if summary["terminated"] is not None:
         lines.append("{terminated:,} of them are taken to end in a termination.")

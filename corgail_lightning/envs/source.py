@@ -51,7 +51,8 @@ class EnvSource:
                     self._refuse_shared(probe)
                 self.observation_space = probe.observation_space
                 self.action_space = probe.action_space
-                self.time_limit = probe.spec.max_episode_steps if probe.spec else None
+                limited = probe.has_wrapper_attr("_max_episode_steps")  # Set by TimeLimit.
+                self.time_limit = probe.get_wrapper_attr("_max_episode_steps") if limited else None
                 self.renders = probe.render_mode == "rgb_array" or (
                     isinstance(env, str) and "rgb_array" in probe.metadata.get("render_modes", ())
                 )

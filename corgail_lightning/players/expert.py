@@ -13,7 +13,6 @@ class ExpertData:
     """Demonstrations stay in host memory; only what a round draws goes to the device."""
 
     def __init__(self, demos: Demonstrations, blueprint: Blueprint) -> None:
-        assert demos.terminated is not None
         self.observations = torch.from_numpy(demos.observations)
         self.has_actions = demos.actions is not None
         shape, dtype = (demos.steps, *blueprint.actions.shape), blueprint.actions.dtype
@@ -21,8 +20,10 @@ class ExpertData:
         self._actions = torch.from_numpy(actions)
         self._frames = blueprint.observations.frames
         self._episode_starts = torch.from_numpy(demos.starts.repeat(demos.lengths))
-        self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[demos.terminated])
-        self.termination_rate = float(demos.terminated.mean())
+        known = demos.terminated
+        ended = np.zeros(len(demos), dtype=bool) if known is None else known
+        self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[ended])
+        self.termination_rate = float(ended.mean())
 
     def _observe(self, rows: Tensor) -> Tensor:
         """Frames are stacked as they are drawn, so that each is stored once."""

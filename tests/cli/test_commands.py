@@ -28,6 +28,8 @@ def summary(run):
 
 @pytest.mark.parametrize("name", [n for n in presets() if not n.startswith("experiments/")])
 def test_every_preset_trains(name):
+    if name.endswith("hopper"):
+        pytest.importorskip("mujoco")
     command = ["expert"] if name.startswith("expert/") else ["train", "--model.num_demos=2"]
     main([*command, "--config", name, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256

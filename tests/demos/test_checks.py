@@ -3,7 +3,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
-from toys import Counter, Match, match_demos
+from toys import Counter, Match, match_demos, small_module
 
 from corgail_lightning import UserError, load_demos, record_demos
 from corgail_lightning.demos import fit_to_environment
@@ -109,3 +109,12 @@ def test_terminations_are_worked_out_from_the_time_limit(lengths, claimed, limit
 
 def test_one_step_is_enough():
     assert check(Counter, load_demos(([[0.0]], [1]))).steps == 1
+
+
+def test_unmarked_data_never_makes_reaching_the_goal_a_fault():
+    demos = load_demos("mountaincar")
+    one, many = ((each.observations, each.actions) for each in (demos[:1], demos))
+    task = {"env": "MountainCarContinuous-v0", "num_demos": None}
+    assert small_module(demos=one, **task).game.expert.termination_rate == 1
+    with pytest.warns(UserWarning, match="endings are left unscored"):
+        assert small_module(demos=many, **task).game.settings.ending_weight == 0

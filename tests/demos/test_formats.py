@@ -239,7 +239,7 @@ def test_large_observations_are_mapped_from_disk(write, monkeypatch):
     assert np.array_equal(observations, OBS)
 
 
-@pytest.mark.filterwarnings("ignore:.*clipped")
+@pytest.mark.filterwarnings("ignore:.*(clipped|unscored)")
 @pytest.mark.parametrize(
     ("name", "env", "episodes", "mean", "terminated"),
     [
@@ -248,12 +248,13 @@ def test_large_observations_are_mapped_from_disk(write, monkeypatch):
         ("imitation/pendulum.npz", "Pendulum-v1", 56, -189.40, 0),
         ("ikostrikov/trajs_mountaincarcontinuous.pt", "MountainCarContinuous-v0", 10, 95.6, 10),
         ("ikostrikov/trajs_cartpole.pt", "CartPole-v1", 10, 269.9, 10),
-        ("csv", "CartPole-v1", 1, None, 0),
+        ("csv", "CartPole-v1", 1, None, None),
     ],
 )
 def test_other_peoples_files(name, env, episodes, mean, terminated):
     if not (path := ROOT.parent / "shared/data/third_party" / name).exists():
         pytest.skip("The third-party demonstrations are not beside this checkout.")
     demos = fit_to_environment(load_demos(path), EnvSource(env))
-    assert (len(demos), demos.terminated.sum()) == (episodes, terminated)
+    assert len(demos) == episodes
+    assert demos.terminated is None if terminated is None else demos.terminated.sum() == terminated
     assert demos.returns is None if mean is None else abs(demos.returns.mean() - mean) < 0.05

@@ -54,6 +54,11 @@ def test_mistakes_are_named(env, kwargs, message):
         EnvSource(env, kwargs)
 
 
+def test_a_factorys_time_limit_is_found():
+    assert EnvSource(lambda: gym.wrappers.TimeLimit(Counter(), 7)).time_limit == 7
+    assert EnvSource(Counter).time_limit is None
+
+
 def test_a_factory_must_not_share_one_environment():
     shared = Counter()
     with pytest.raises(UserError, match="same environment"):

@@ -4,6 +4,7 @@ import os
 import numpy as np
 import pytest
 import torch
+from pytorch_lightning.callbacks import LambdaCallback
 from toys import Counter, fit, small_module, weights
 
 from corgail_lightning import UserError
@@ -37,6 +38,13 @@ def test_a_failing_worker_is_named(fault, message):
     pool.reset()
     with pytest.raises(UserError, match=f"(?s)failed in worker 0.*{message}"):
         pool.step(np.zeros(2, int), np.arange(2))
+    assert not multiprocessing.active_children()
+
+
+def test_an_error_in_training_leaves_no_workers():
+    module = small_module(rollout={"workers": 2})
+    with pytest.raises(ZeroDivisionError):
+        fit(module, LambdaCallback(on_train_batch_end=lambda *_: 1 / 0))
     assert not multiprocessing.active_children()
 
 
