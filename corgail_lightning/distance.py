@@ -88,6 +88,7 @@ class DistanceMeter:
             self._features.append(self._embed(transition.observation, transition.action, kept))
             self._episodes.append(transition.episodes[kept])
 
+    @torch.autocast("cpu", enabled=False)
     def measure(self, with_network: bool) -> dict[str, float]:
         """The network class takes an optimisation, so it is measured only on request."""
         episodes = np.concatenate(self._episodes)

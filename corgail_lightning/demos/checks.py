@@ -78,8 +78,8 @@ class Check:
         terminated = infer_terminations(self.demos, self.env.time_limit)
         if terminated is None:
             self.notes.append(
-                f"An episode is longer than the time limit of {self.env.time_limit} steps, so it is "
-                "unknown how the demonstrator's episodes end, and endings are left unscored. "
+                f"An episode is longer than the time limit of {self.env.time_limit} steps, so it "
+                "is unknown how the demonstrator's episodes end, and endings are left unscored. "
                 "Marking the episodes will help training."
             )
         return replace(

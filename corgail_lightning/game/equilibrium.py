@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.float64]
 
+TOLERANCE = 1e-6
+RESTARTS = 20
+
 
 def deviation_gains(row_payoff: Matrix, column_payoff: Matrix) -> Matrix:
     """Eq. 6 as a matrix A, with one row per swap: mu is an equilibrium when A @ mu.ravel() <= 0.
@@ -41,15 +44,22 @@ def max_entropy_equilibrium(row_payoff: Matrix, column_payoff: Matrix) -> Matrix
         logits = -multipliers @ gains
         return logsumexp(logits), -gains @ softmax(logits)
 
-    solution = minimize(
-        dual,
-        np.zeros(len(gains)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(0, None)] * len(gains),
-        options={"ftol": 0, "gtol": 1e-9, "maxiter": 5000, "maxcor": 30},
-    )
-    return softmax(-solution.x @ gains).reshape(row_payoff.shape)
+    multipliers = np.zeros(len(gains))
+    # Where the equilibrium lies on the boundary, multipliers grow without bound, and L-BFGS can
+    # stall on its stale curvature. Starting it again from that point gets it moving.
+    for _ in range(RESTARTS):
+        multipliers = minimize(
+            dual,
+            multipliers,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0, None)] * len(gains),
+            options={"ftol": 0, "gtol": 1e-9, "maxiter": 5000, "maxcor": 30},
+        ).x
+        joint = softmax(-multipliers @ gains)
+        if (gains @ joint).max() < TOLERANCE:
+            break
+    return joint.reshape(row_payoff.shape)
 
 
 def equilibrium_gap(joint: Matrix, row_payoff: Matrix, column_payoff: Matrix) -> float:

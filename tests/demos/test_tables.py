@@ -96,3 +96,9 @@ def test_a_pair_of_files_with_or_without_headers(header):
     demos = load_demos(".")
     assert demos.observations.tolist() == [[0.5, 1], [1.5, 3]]
     assert np.ravel(demos.actions).tolist() == [1, 0]
+
+
+def test_a_first_one_hot_row_is_not_taken_for_a_header():
+    Path("observations.csv").write_text("0.5 1\n1.5 3\n")
+    Path("actions.csv").write_text("0 1\n1 0\n")
+    assert load_demos(".").actions.tolist() == [[0, 1], [1, 0]]

@@ -58,6 +58,11 @@ def test_random_games_meet_the_constraints(seed, zero_sum):
     assert entropy(joint.ravel()) >= entropy(other.clip(min=0)) - 1e-3
 
 
+def test_the_solver_does_not_stall_on_zero_sum_games():
+    for payoff in np.random.default_rng(0).normal(size=(200, 5, 5)):
+        assert equilibrium_gap(max_entropy_equilibrium(payoff, -payoff), payoff, -payoff) < 1e-4
+
+
 def test_gap_and_regret_when_both_always_play_heads():
     joint = np.array([[1.0, 0], [0, 0]])
     assert equilibrium_gap(joint, PENNIES, -PENNIES) == 2

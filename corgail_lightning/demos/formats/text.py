@@ -77,10 +77,11 @@ class TextTable:
     @staticmethod
     def _header_above_numbers(rows: list[list[str]]) -> int:
         """The last line that is not data, or -1."""
+        labels = [cell for cell in rows[0] if cell] if rows else []
+        fractions = any(re.search("[.,]", cell) for row in rows for cell in row)
+        if fractions and len(labels) > 1 and labels == [str(i) for i in range(len(labels))]:
+            return 0  # pandas numbers the columns. Among whole numbers, this could be a row.
         for index, row in enumerate(rows):
-            labels = [cell for cell in row if cell]
-            if len(labels) > 1 and labels == [str(i) for i in range(len(labels))] and index == 0:
-                return 0  # pandas numbers the columns that have no names.
             if _numeric_share(row) > 0.5:
                 return index - 1
         raise UserError("The table has no rows of numbers.")
