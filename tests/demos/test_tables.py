@@ -102,3 +102,10 @@ def test_a_first_one_hot_row_is_not_taken_for_a_header():
     Path("observations.csv").write_text("0.5 1\n1.5 3\n")
     Path("actions.csv").write_text("0 1\n1 0\n")
     assert load_demos(".").actions.tolist() == [[0, 1], [1, 0]]
+
+
+def test_a_bad_first_row_is_not_taken_for_a_header():
+    Path("observations.csv").write_text("x,y\nn/a,1\n1.5,3\n2.5,4\n")
+    Path("actions.csv").write_text("1\n0\n")
+    with pytest.raises(UserError, match="'n/a' on line 2, in column 'x'"):
+        load_demos(".")

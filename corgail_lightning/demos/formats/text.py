@@ -82,7 +82,9 @@ class TextTable:
         if fractions and len(labels) > 1 and labels == [str(i) for i in range(len(labels))]:
             return 0  # pandas numbers the columns. Among whole numbers, this could be a row.
         for index, row in enumerate(rows):
-            if _numeric_share(row) > 0.5:
+            # A full row with any number in it is data: a bad cell must be reported, not skipped.
+            full = len(row) == len(rows[-1]) and all(row)
+            if _numeric_share(row) > (0 if full else 0.5):
                 return index - 1
         raise UserError("The table has no rows of numbers.")
 
@@ -172,4 +174,8 @@ def read_text_matrix(path: Path) -> np.ndarray:
     wanted = [
         i for i, name in enumerate(names) if not (IRRELEVANT.match(name) or name in NAMES["step"])
     ]
+    if not wanted:
+        raise UserError(
+            f"No column holds data under the header {table.names}. Keep one header row."
+        )
     return np.column_stack([table.column(index, "observations") for index in wanted])
