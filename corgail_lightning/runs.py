@@ -21,7 +21,7 @@ VIDEO = "evaluation.gif"
 Row = dict[str, float]
 
 
-def new_run_dir(parent: Path, name: str) -> Path:
+def _new_run_dir(parent: Path, name: str) -> Path:
     """Create parent/name, or parent/name-2 and so on if that is taken."""
     name = re.sub(r"[^-\w]", "_", re.sub(r"-v\d+$", "", name)).lower()
     for number in itertools.count(1):
@@ -34,16 +34,23 @@ def new_run_dir(parent: Path, name: str) -> Path:
     return path
 
 
-def run_dir_of(checkpoint: str | Path | None) -> Path | None:
+def _run_dir_of(checkpoint: str | Path | None) -> Path | None:
     """The run that `checkpoint` continues. Only a last.ckpt does: any other would undo work."""
     path = Path(checkpoint or "").resolve()
     return path.parents[1] if path.match(LAST) else None
 
 
-def claim_run_dir(path: Path, resumed_from: str | Path | None = None) -> None:
-    """Create `path`, unless it holds results that are not the ones being resumed."""
-    taken = any((path / name).exists() for name in (CONFIG, METRICS, SUMMARY, "checkpoints"))
-    if taken and run_dir_of(resumed_from) != path.resolve():
+def claim_run_dir(
+    wanted: str | Path | None, root: str | Path, name: str, resumed_from: str | Path | None
+) -> Path:
+    """The folder that is wanted, or else the resumed run's, or else a new one in root/runs.
+
+    It is refused if it holds results that are not the ones being resumed.
+    """
+    resumed = _run_dir_of(resumed_from)
+    path = Path(wanted or resumed or _new_run_dir(Path(root, "runs"), name))
+    taken = any((path / file).exists() for file in (CONFIG, METRICS, SUMMARY, "checkpoints"))
+    if taken and resumed != path.resolve():
         raise UserError(
             f"{path} already holds a run, which is never overwritten. Choose another run_dir, or "
             f"continue it with --ckpt_path {path / LAST}."
@@ -52,6 +59,7 @@ def claim_run_dir(path: Path, resumed_from: str | Path | None = None) -> None:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"The run directory cannot be created: {error}") from error
+    return path
 
 
 def refuse_existing(path: Path) -> None:

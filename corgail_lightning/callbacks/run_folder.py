@@ -3,7 +3,6 @@
 import json
 import shutil
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -35,10 +34,8 @@ class RunFolder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, module: Any) -> None:
         folder = module.run_dir
         if trainer.is_global_zero and not module.owns_run_dir:
-            parent = Path(trainer.default_root_dir, "runs")
-            folder = folder or runs.run_dir_of(trainer.ckpt_path)
-            folder = folder or runs.new_run_dir(parent, module.env.name)
-            runs.claim_run_dir(folder, trainer.ckpt_path)
+            root = trainer.default_root_dir
+            folder = runs.claim_run_dir(folder, root, module.env.name, trainer.ckpt_path)
         module.run_dir = trainer.strategy.broadcast(folder)
         module.owns_run_dir = True
 

@@ -3,7 +3,6 @@
 import logging
 import re
 import warnings
-from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
@@ -94,11 +93,9 @@ class _CLI(LightningCLI):
     @rank_zero_only
     def _claim_run_dir(self) -> None:
         """Chosen before `fit`, because W&B keeps its files there."""
-        module, checkpoint = self.model, self.config.ckpt_path
-        parent = Path(self.config.trainer.default_root_dir or "", "runs")
-        chosen = self.config.run_dir or module.run_dir or runs.run_dir_of(checkpoint)
-        module.run_dir = Path(chosen or runs.new_run_dir(parent, module.env.name))
-        runs.claim_run_dir(module.run_dir, checkpoint)
+        module, config = self.model, self.config
+        wanted, root = config.run_dir or module.run_dir, config.trainer.default_root_dir or ""
+        module.run_dir = runs.claim_run_dir(wanted, root, module.env.name, config.ckpt_path)
 
 
 def _with_presets(arguments: list[str]) -> list[str]:
