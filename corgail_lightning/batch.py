@@ -7,6 +7,9 @@ from torch import Tensor
 
 Batch = dict[str, Tensor]
 
+CHUNK_BYTES = {"cpu": 2**22}  # So that a network's activations stay in the cache.
+CHUNK_BYTES_ELSEWHERE = 2**28
+
 
 def size(batch: Batch) -> int:
     return len(next(iter(batch.values())))
@@ -31,6 +34,15 @@ def subsample(batch: Batch, count: int) -> Batch:
     """At most `count` random rows, without replacement."""
     device = next(iter(batch.values())).device
     return take(batch, torch.randperm(size(batch), device=device)[:count])
+
+
+def chunks(batch: Batch) -> list[Batch]:
+    """Consecutive parts, each small enough for one pass through a network."""
+    largest = max(batch.values(), key=lambda value: value.nbytes)
+    limit = CHUNK_BYTES.get(largest.device.type, CHUNK_BYTES_ELSEWHERE)
+    count = min(size(batch), -(-largest.nbytes // limit)) or 1
+    columns = [value.tensor_split(count) for value in batch.values()]
+    return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
 
 
 def join(batches: Sequence[Batch]) -> Batch:

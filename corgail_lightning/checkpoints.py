@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,12 @@ import torch
 from corgail_lightning.errors import UserError
 from corgail_lightning.runs import BEST, LAST
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ENTRY = "corgail"
+_DAMAGE = (
+    *(RuntimeError, OSError, EOFError, LookupError, ValueError),
+    *(pickle.PickleError, zipfile.BadZipFile, zlib.error),
+)
 
 
 def find_checkpoint(path: str | os.PathLike, prefer: str = BEST) -> Path:
@@ -27,8 +33,11 @@ def read_checkpoint(path: str | os.PathLike) -> dict[str, Any]:
     """Loads tensors and plain data only, so a checkpoint cannot run code."""
     file = find_checkpoint(path)
     try:
+        with zipfile.ZipFile(file) as archive:  # torch.load skips the checksums.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-    except (RuntimeError, OSError, EOFError, LookupError, ValueError, pickle.PickleError) as error:
+    except _DAMAGE as error:
         raise UserError(f"{file} is damaged, or is not a checkpoint of this package.") from error
     check_format(checkpoint, str(file))
     return checkpoint

@@ -16,6 +16,7 @@ VECTORS: Table = {
         "hidden": [64, 64],
         "log_std": -0.5,
         "frame_stack": 1,
+        "activation": "silu",
     },
     "ppo": {
         "lr": 1e-3,
@@ -46,7 +47,7 @@ VECTORS: Table = {
         "ending_weight": 1.0,
         "standardise": True,
     },
-    "mediator": {"code_size": 2, "lr": 3e-4, "batch": 1024, "entropy": 0.01},
+    "mediator": {"code_size": 2, "lr": 3e-4, "batch": 256, "entropy": 0.01},
     "game": {
         "queue_size": 5,
         "live_share": 0.5,
@@ -81,7 +82,6 @@ IMAGES: Table = {
         "shift": 3,
         "ending_weight": 3.0,
     },
-    "mediator": {"batch": 256},
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
 

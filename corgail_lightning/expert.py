@@ -2,7 +2,6 @@
 
 import os
 import time
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from corgail_lightning.envs import EnvFactory, EnvSource
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.on_policy import OnPolicyModule
 from corgail_lightning.players.policy import improve_policy, with_advantages
+from corgail_lightning.ranks import average
 from corgail_lightning.rollout import Rollout
 from corgail_lightning.settings import (
     EvaluationSettings,
@@ -31,6 +31,7 @@ class ExpertModule(OnPolicyModule):
         reward_scale: Multiplies the reward. Choose it so that values are near 1.
         env_kwargs: Passed to the environment.
         run_dir: Where results go. By default, a new folder under runs/.
+        compile: Compile acting and the updates. By default, only where the run will repay it.
     """
 
     moments: Tensor
@@ -46,21 +47,23 @@ class ExpertModule(OnPolicyModule):
         network: NetworkSettings = NetworkSettings(),
         ppo: PPOSettings = PPOSettings(),
         evaluation: EvaluationSettings = EvaluationSettings(),
+        compile: bool | None = None,
     ) -> None:
         started = time.perf_counter()
         source = EnvSource(env, env_kwargs)
         defaults = defaults_for(source.observations, "corgail")
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
-        super().__init__(source, total_steps, 0, shared, defaults, run_dir, started)
+        super().__init__(source, total_steps, 0, shared, defaults, run_dir, compile, started)
         self.reward_scale = reward_scale
         scaled = [m for m in self.agent.modules() if isinstance(m, Normaliser) and m.scaled]
         size = sum(len(normaliser.mean) for normaliser in scaled)
         self.register_buffer("moments", torch.zeros(2, size, dtype=torch.float64))
 
     def training_step(self, rollout: Rollout, *_: Any) -> None:
-        steps = with_advantages(rollout, self.reward_scale * rollout.env_reward, self.ppo)
-        descend = partial(self.descend, "policy")
-        self.report(improve_policy(self.agent.policy, steps, self.ppo, descend))
+        with self.phase("policy"):
+            steps = with_advantages(rollout, self.reward_scale * rollout.env_reward, self.ppo)
+            improve_policy(self.agent.policy, steps, self.ppo, self.descents["policy"])
+        self.report_moves(["policy"])
         self._update_normaliser(steps["observation"])
 
     def _update_normaliser(self, observations: Tensor) -> None:
@@ -71,7 +74,7 @@ class ExpertModule(OnPolicyModule):
         )
         for (part, values), history in zip(parts, histories, strict=True):
             moments = torch.stack([values.double(), values.double() ** 2]).mean(1)
-            moments = self.trainer.strategy.reduce(moments, None, "mean")
+            moments = average(self.trainer, moments)
             mean, square = history.lerp_(moments, 1 / self.round)
             part.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
 

@@ -23,6 +23,7 @@ from corgail_lightning.checkpoints import ENTRY
 from corgail_lightning.defaults import defaults_for
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.demos.loading import bundled_demos, load_and_split
+from corgail_lightning.descent import Objective
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvFactory, EnvSource
 from corgail_lightning.errors import UserError
@@ -31,7 +32,13 @@ from corgail_lightning.on_policy import OnPolicyModule
 from corgail_lightning.players.expert import ExpertData
 from corgail_lightning.players.game import Game
 from corgail_lightning.players.mediator import mediator_loss
-from corgail_lightning.players.policy import cloning_loss, improve_policy, with_advantages
+from corgail_lightning.players.policy import (
+    cloning_loss,
+    improve_policy,
+    with_advantages,
+    with_cloning,
+)
+from corgail_lightning.ranks import average
 from corgail_lightning.rollout import Rollout
 from corgail_lightning.settings import (
     Algorithm,
@@ -45,6 +52,8 @@ from corgail_lightning.settings import (
     RolloutSettings,
     resolve,
 )
+
+MOVES = ("discriminator", "policy", "mediator")  # In the order of a round.
 
 
 class CorGAILModule(OnPolicyModule):
@@ -61,6 +70,7 @@ class CorGAILModule(OnPolicyModule):
         env_kwargs: Passed to the environment.
         demo_columns: Which columns of the demonstrations are what, if their names do not say.
         run_dir: Where results go. By default, a new folder under runs/.
+        compile: Compile acting and the updates. By default, only where the run will repay it.
     """
 
     def __init__(
@@ -81,6 +91,7 @@ class CorGAILModule(OnPolicyModule):
         mediator: MediatorSettings = MediatorSettings(),
         game: GameSettings = GameSettings(),
         evaluation: EvaluationSettings = EvaluationSettings(),
+        compile: bool | None = None,
     ) -> None:
         started = time.perf_counter()
         source = EnvSource(env, env_kwargs)
@@ -91,7 +102,7 @@ class CorGAILModule(OnPolicyModule):
         game = resolve(GameSettings, "game", game, defaults)
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
         super().__init__(
-            source, total_steps, mediator.code_size, shared, defaults, run_dir, started
+            source, total_steps, mediator.code_size, shared, defaults, run_dir, compile, started
         )
         self.algorithm, self.mediator, self.cloning = algorithm, mediator, cloning
 
@@ -116,26 +127,28 @@ class CorGAILModule(OnPolicyModule):
         """One round of Alg. 3. The dataloader has run Alg. 1, and QueuePruning will run Alg. 2."""
         if not self.playing:
             return self._clone()
-        agent, game = self.agent, self.game
+        agent, game, descents = self.agent, self.game, self.descents
+        over_ranks = partial(average, self.trainer)
 
-        # The discriminator steps against the queue of policies.
-        game.begin_round(agent, rollout.steps)
-        self.report(game.improve_discriminator(agent, partial(self.descend, "discriminator")))
+        with self.phase("discriminator"):  # It steps against the queue of policies.
+            game.begin_round(agent, rollout.steps, over_ranks)
+            self.metrics |= game.improve_discriminator(agent, descents["discriminator"])
 
-        # The policy steps against the queue of discriminators.
-        scores = game.score(rollout.steps)
-        steps = with_advantages(rollout, game.reward(rollout.steps, scores), self.ppo)
-        self.report(improve_policy(agent.policy, steps, self.ppo, self._descend_policy))
+        with self.phase("reward"):  # The queue of discriminators pays the policy.
+            scores = game.score(rollout.steps)
+            reward = game.reward(rollout.steps, scores, over_ranks)
+            steps = with_advantages(rollout, reward, self.ppo)
 
-        # The mediator steps on Eq. 8, from every queued strategy's utility.
+        with self.phase("policy"):
+            improve_policy(agent.policy, steps, self.ppo, self._descend_policy)
+
         if agent.mediator is not None:
-            steps, utilities = game.utilities(
-                agent, steps, scores, self.mediator.batch, self.ppo.clip
-            )
-            reward = self._mediator_reward(utilities)
-            loss, metrics = mediator_loss(agent, steps, reward, self.mediator.entropy)
-            self.descend("mediator", loss)
-            self.report(metrics)
+            with self.phase("mediator"):  # Eq. 8, from every queued strategy's utility.
+                batch, entropy = self.mediator.batch, self.mediator.entropy
+                steps, utilities = game.utilities(agent, steps, scores, batch, self.ppo.clip)
+                reward = self._mediator_reward(utilities)
+                descents["mediator"](mediator_loss, agent, steps, reward, entropy)
+        self.report_moves(player for player in MOVES if player in descents)
 
     @property
     def game_round(self) -> int:
@@ -150,26 +163,25 @@ class CorGAILModule(OnPolicyModule):
     def collect(self) -> Rollout | tuple[()]:
         return super().collect() if self.playing else ()
 
-    def _cloning_loss(self) -> Tensor:
-        loss = cloning_loss(self.agent, self.game.expert.draw(self.ppo.minibatch, self.device))
-        self.report({"policy/cloning_loss": loss})
-        return loss
-
     def _clone(self) -> None:
         """As many gradient steps as PPO takes in a round."""
         minibatches = max(1, self.rollout.num_envs * self.rollout.steps // self.ppo.minibatch)
-        for _ in range(self.ppo.epochs * minibatches):
-            self.descend("policy", self._cloning_loss())
+        with self.phase("policy"):
+            for _ in range(self.ppo.epochs * minibatches):
+                expert = self.game.expert.draw(self.ppo.minibatch, self.device)
+                self.descents["policy"](cloning_loss, self.agent, expert)
+        self.report_moves(["policy"])
 
-    def _descend_policy(self, loss: Tensor) -> None:
-        if self.cloning.weight:
-            loss = loss + self.cloning.weight * self._cloning_loss()
-        self.descend("policy", loss)
+    def _descend_policy(self, objective: Objective, *inputs: Any) -> None:
+        if weight := self.cloning.weight:
+            expert = self.game.expert.draw(self.ppo.minibatch, self.device)
+            objective, inputs = with_cloning, (self.agent, expert, weight, objective, *inputs)
+        self.descents["policy"](objective, *inputs)
 
-    def descend(self, player: str, loss: Tensor) -> None:
+    def perturb_loss(self, player: str, loss: Tensor) -> Tensor:
         for callback in self._game_callbacks:
             loss = callback.perturb_loss(self, player, loss)
-        super().descend(player, loss)
+        return loss
 
     def _mediator_reward(self, utilities: Utilities) -> Tensor:
         rewards = [callback.reward_mediator(self, utilities) for callback in self._game_callbacks]
@@ -181,15 +193,14 @@ class CorGAILModule(OnPolicyModule):
             players if self.agent.mediator is None else {**players, "mediator": self.agent.mediator}
         )
 
+    def learning_rate(self, player: str) -> float:
+        others = {"discriminator": self.game.settings.lr, "mediator": self.mediator.lr}
+        return others.get(player, super().learning_rate(player))
+
     def make_optimiser(self, player: str) -> Optimizer:
         if player == "discriminator" and self.game.settings.model == "kernel":
             return torch.optim.SGD(self.player_weights[player], self.game.settings.lr)
-        settings = {
-            "policy": self.ppo,
-            "discriminator": self.game.settings,
-            "mediator": self.mediator,
-        }
-        return self.adam(player, settings[player].lr)  # type: ignore[attr-defined]
+        return super().make_optimiser(player)
 
     def default_callbacks(self) -> list[Callback]:
         settings = self.game.queues.settings

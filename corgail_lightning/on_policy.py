@@ -3,8 +3,11 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,20 +15,26 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, RichProgressBar, TQDMProgressBar
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from corgail_lightning import checkpoints
-from corgail_lightning.callbacks import Evaluation, RunFolder, StepProgress
+from corgail_lightning.callbacks import Evaluation, Interruption, RunFolder, StepProgress
+from corgail_lightning.compiling import Compiler
 from corgail_lightning.defaults import Table
+from corgail_lightning.descent import Descent, check_finite, needs_lightning
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.errors import UserError
 from corgail_lightning.hardware import keep_freed_memory
 from corgail_lightning.networks.agent import Agent, Blueprint
 from corgail_lightning.policy import TrainedPolicy
+from corgail_lightning.ranks import seed_round
 from corgail_lightning.rollout import Rollout, RolloutCollector
+from corgail_lightning.runs import LAST
 from corgail_lightning.settings import (
     EvaluationSettings,
     NetworkSettings,
@@ -34,6 +43,8 @@ from corgail_lightning.settings import (
     check_number,
     resolve,
 )
+
+ROUNDS_THAT_REPAY_COMPILING = 2000
 
 
 class _OneRound:
@@ -49,6 +60,15 @@ class _OneRound:
         yield self._make()
 
 
+class _CheckedIO(TorchCheckpointIO):
+    """Resuming from Python gets the checks and messages of every other reader."""
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if "://" in str(path):
+            return super().load_checkpoint(path, weights_only=True)
+        return checkpoints.read_checkpoint(checkpoints.find_checkpoint(path, prefer=LAST))
+
+
 class OnPolicyModule(LightningModule):
     """One epoch is one round: a rollout, and the updates made from it."""
 
@@ -60,6 +80,7 @@ class OnPolicyModule(LightningModule):
         sections: Mapping[str, Any],
         defaults: Table,
         run_dir: str | os.PathLike | None,
+        compile: bool | None,
         started: float,
     ) -> None:
         super().__init__()
@@ -77,20 +98,26 @@ class OnPolicyModule(LightningModule):
         env.workers = self.rollout.workers
         self.agent = Agent(Blueprint(observations, env.actions, code_size, network))
 
+        self.compiles = compile
         self.run_dir = None if run_dir is None else Path(run_dir)
         self.owns_run_dir = False  # Once it does, a further `fit` continues in the same folder.
         self.extra_config: dict[str, Any] = {}  # Joins the options in config.yaml.
         self.seed = int(torch.randint(2**30, ()))
         self.round = 0  # The round being played, counted from 1.
         self.env_steps = 0
-        self.seconds = {"startup": 0.0, "train": 0.0, "evaluation": 0.0}
+        self.seconds = {"startup": 0.0, "train": 0.0, "evaluation": 0.0, "compile": 0.0}
+        self.phase_seconds: dict[str, float] = {}
+        self.interrupted_by = 0  # A signal's number.
         self.metrics: dict[str, Tensor | float] = {}  # This round's. Callbacks may add to it.
-        self.gradient_norms: dict[str, Tensor] = {}
+        self.descents: dict[str, Descent] = {}
         self.last_evaluation: dict[str, float] = {}
         self.is_best = False
         self.distance_meter: DistanceMeter | None = None
         self._started = started
         self._collector: RolloutCollector | None = None
+        self._compiler = Compiler(False)
+        self._counted_until = 0.0
+        self._identity = uuid.uuid4().hex
 
     # What a subclass adds to.
 
@@ -98,11 +125,21 @@ class OnPolicyModule(LightningModule):
         """The networks that are trained, each by its own optimiser."""
         return {"policy": self.agent.policy}
 
+    def learning_rate(self, player: str) -> float:
+        """This round's. It follows the options, even where a checkpoint holds another."""
+        left = 1 - max(0, self.round - 1) / self.total_rounds
+        return self.ppo.lr * (min(1.0, left / self.ppo.lr_decay) if self.ppo.lr_decay else 1.0)
+
     def make_optimiser(self, player: str) -> Optimizer:
-        return self.adam(player, self.ppo.lr)
+        # Fused Adam unscales gradients itself, which would be too late for clipping.
+        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
+        return torch.optim.Adam(self.player_weights[player], eps=1e-5, fused=fused)
+
+    def perturb_loss(self, player: str, loss: Tensor) -> Tensor:
+        return loss
 
     def default_callbacks(self) -> list[Callback]:
-        return [Evaluation()]
+        return [Evaluation(), Interruption()]
 
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, with every default filled in."""
@@ -113,6 +150,7 @@ class OnPolicyModule(LightningModule):
             "network": asdict(self.agent.blueprint.network),
             "ppo": asdict(self.ppo),
             "evaluation": asdict(self.evaluation),
+            "compile": self.compiles,
         }
 
     def describe(self) -> dict[str, Any]:
@@ -148,14 +186,25 @@ class OnPolicyModule(LightningModule):
             "round": self.round,
             "env_steps": self.env_steps,
             "train_seconds": self.seconds["train"],
-            "steps_per_second": self.env_steps / self.seconds["train"],
+            "steps_per_second": self.env_steps / (self.seconds["train"] or math.inf),
         }
 
     # A round.
 
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Counts the time inside, less any spent compiling."""
+        started = self._clock()
+        yield
+        self.phase_seconds[name] = self.phase_seconds.get(name, 0.0) + self._clock() - started
+
+    def _clock(self) -> float:
+        return time.perf_counter() - self.seconds["evaluation"] - self._compiler.seconds
+
     def collect(self) -> Rollout | tuple[()]:
         assert self._collector is not None
-        with self.trainer.precision_plugin.forward_context():  # The dataloader is outside autocast.
+        # The dataloader runs outside autocast.
+        with self.phase("rollout"), self.trainer.precision_plugin.forward_context():
             rollout = self._collector.collect()
         self.env_steps += self.steps_per_round
         if returns := self._collector.env.recent_returns:
@@ -163,42 +212,32 @@ class OnPolicyModule(LightningModule):
         return rollout
 
     def _begin_round(self) -> Rollout | tuple[()]:
-        self._round_started = time.perf_counter()
         self.round += 1
         self.metrics = {}
-        left = 1 - (self.round - 1) / self.total_rounds
-        for group in self._optimisers["policy"].param_groups:
-            group["lr"] = self.ppo.lr * min(1.0, left / (self.ppo.lr_decay or left))
+        seed_round(self.seed, self.round, self.global_rank, self.device)
+        for player, descent in self.descents.items():
+            descent.set_lr(self.learning_rate(player))
         return self.collect()
-
-    def descend(self, player: str, loss: Tensor) -> None:
-        """One optimiser step. Each has its own backward pass, as DDP and 16-mixed require."""
-        self._stepping = player
-        self.manual_backward(loss)
-        self._optimisers[player].step()
-        self._optimisers[player].zero_grad()
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Gradients are unscaled by now."""
-        weights = self.player_weights[self._stepping]
-        norm = nn.utils.get_total_norm(
-            [w.grad for w in weights if w.grad is not None], foreach=True
-        )
-        self.gradient_norms[self._stepping] = norm
-        self.metrics[f"{self._stepping}/gradient_norm"] = norm
-        if self._stepping == "policy" and self.ppo.max_grad_norm:
-            nn.utils.clip_grads_with_norm_(weights, self.ppo.max_grad_norm, norm, foreach=True)
+        for descent in self.descents.values():
+            if descent.weights is optimizer.param_groups[0]["params"]:
+                descent.clip()
 
-    def report(self, metrics: Mapping[str, Tensor]) -> None:
-        """Values stay on the device until a row is logged."""
-        self.metrics |= {name: value.detach() for name, value in metrics.items()}
-
-    def on_train_epoch_start(self) -> None:
-        self._evaluated_before = self.seconds["evaluation"]
+    def report_moves(self, players: Iterable[str]) -> None:
+        """Check and report each player's last step. Values stay on the device until logged."""
+        descents = {player: self.descents[player] for player in players}
+        check_finite(descents, self.round)
+        for player, descent in descents.items():
+            self.metrics |= {name: value.detach() for name, value in descent.metrics.items()}
+            self.metrics[f"{player}/gradient_norm"] = descent.gradient_norm
 
     def on_train_batch_end(self, *_: Any) -> None:
-        evaluating = self.seconds["evaluation"] - self._evaluated_before
-        self.seconds["train"] += time.perf_counter() - self._round_started - evaluating
+        """All the time between rounds counts as training too: callbacks, logs and checkpoints."""
+        now = self._clock()
+        self.seconds["train"] += now - self._counted_until
+        self._counted_until, self.seconds["compile"] = now, self._compiler.seconds
         self.trainer.should_stop |= self.finished
 
     # Fitting a Trainer, even a bare one.
@@ -230,16 +269,13 @@ class OnPolicyModule(LightningModule):
         strategy = self.trainer.strategy
         if isinstance(strategy, DDPStrategy):  # Each backward pass reaches one player's weights.
             strategy._ddp_kwargs["find_unused_parameters"] = True
+        if type(strategy.checkpoint_io) is TorchCheckpointIO:
+            strategy.checkpoint_io = _CheckedIO()
         self.seed = strategy.broadcast(self.seed)
         self.trainer.log_every_n_steps = 1  # An epoch has one batch, so self.log needs this.
         self.player_weights = {
             name: list(network.parameters()) for name, network in self.players().items()
         }
-
-    def adam(self, player: str, lr: float) -> Optimizer:
-        # Fused Adam unscales gradients itself, which would be too late for clipping.
-        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
-        return torch.optim.Adam(self.player_weights[player], lr, eps=1e-5, fused=fused)
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [self.make_optimiser(player) for player in self.players()]
@@ -254,19 +290,30 @@ class OnPolicyModule(LightningModule):
         self.trainer.should_stop = self.finished
 
     def on_train_start(self) -> None:
-        optimisers = self.trainer.strategy._lightning_optimizers
-        self._optimisers = dict(zip(self.players(), optimisers, strict=True))
         self._threads = torch.get_num_threads()
+        small = max(self.agent.blueprint.network.hidden, default=0) <= 128
+        small &= not self.env.observations.has_images
         if self.env.observations.has_images:
             keep_freed_memory()
-        elif max(self.agent.blueprint.network.hidden, default=0) <= 128:
-            torch.set_num_threads(1)  # Threads cost small networks more than they save.
-        # Each rank, and each resumption, gets streams of its own.
-        seed = hash((self.seed, self.round, self.global_rank)) % 2**31
-        torch.manual_seed(seed)
+        # Threads cost small networks more than they save, and OpenMP hangs in a forked process.
+        if small or getattr(self.trainer.strategy.launcher, "_start_method", None) == "fork":
+            torch.set_num_threads(1)
+        repays = small and self.device.type == "cpu" and not needs_lightning(self)
+        repays &= self.total_rounds - self.round >= ROUNDS_THAT_REPAY_COMPILING
+        self._compiler = Compiler(repays if self.compiles is None else self.compiles)
+        self._compiler.seconds = self.seconds["compile"]
+        optimisers = self.trainer.strategy._lightning_optimizers
+        for player, optimiser in zip(self.players(), optimisers, strict=True):
+            limit = self.ppo.max_grad_norm if player == "policy" else 0
+            perturb = partial(self.perturb_loss, player)
+            self.descents[player] = Descent(self, optimiser, limit, perturb, self._compiler)
+        seed = seed_round(self.seed, self.round, self.global_rank, self.device)
         pool = self.env.pool(self.rollout.num_envs, seed, "training")
-        self._collector = RolloutCollector(self.agent, pool, self.rollout.steps, self.device)
+        self._collector = RolloutCollector(
+            self.agent, pool, self.rollout.steps, self.device, self._compiler
+        )
         self.seconds["startup"] = time.perf_counter() - self._started
+        self._counted_until = self._clock()
 
     def on_train_end(self) -> None:
         self.close_environments()
@@ -275,14 +322,30 @@ class OnPolicyModule(LightningModule):
         if self._collector is not None:
             self._collector.close()
             self._collector = None
+            self._compiler.close()
             torch.set_num_threads(self._threads)
 
+    def get_extra_state(self) -> dict[str, Any]:
+        """In the state dict, because that is all that spawned or forked ranks send back."""
+        where = {"identity": self._identity, "run_dir": self.run_dir and str(self.run_dir)}
+        return {name: getattr(self, name) for name in _SAVED} | where
+
+    def set_extra_state(self, state: Any) -> None:
+        for name in _SAVED:
+            setattr(self, name, state[name])
+        if state["identity"] == self._identity and state["run_dir"]:
+            self.run_dir = Path(state["run_dir"])
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name in ("identity", "run_dir"):  # A checkpoint may be moved, or shared.
+            checkpoint["state_dict"]["_extra_state"][name] = None
+        wandb = [each for each in self.trainer.loggers if isinstance(each, WandbLogger)]
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = self.options()
         checkpoint[checkpoints.ENTRY] = {
             "format_version": checkpoints.FORMAT_VERSION,
             "blueprint": self.agent.blueprint.to_dict(),
-            **{name: getattr(self, name) for name in _SAVED},
+            "round": self.round,
+            "wandb_id": wandb[0].version if wandb else None,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -296,11 +359,9 @@ class OnPolicyModule(LightningModule):
                 "The checkpoint holds other networks than these options describe. Resume with the "
                 "config.yaml of its run."
             )
-        for name in _SAVED:
-            setattr(self, name, checkpoint[checkpoints.ENTRY][name])
 
 
-_SAVED = ("seed", "round", "env_steps", "seconds", "last_evaluation")
+_SAVED = ("seed", "round", "env_steps", "seconds", "phase_seconds", "last_evaluation")
 
 
 def _is_lightnings_default(callback: Callback) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl.collectors import Collector
 
 from corgail_lightning.batch import Batch
+from corgail_lightning.compiling import Compiler
 from corgail_lightning.envs import Pool
 from corgail_lightning.envs.stacking import StackedPool
 from corgail_lightning.envs.torchrl_env import PoolEnv
@@ -35,26 +36,29 @@ class _Actor:
     in_keys = ("observation", "previous_action", "first")
     out_keys = ("features", "code", "latent", "outputs", "sample", "action")
 
-    def __init__(self, agent: Agent, device: torch.device) -> None:
-        self.agent, self.device = agent, device
+    def __init__(self, agent: Agent, device: torch.device, compiler: Compiler) -> None:
+        self.agent, self.device, self.compiler = agent, device, compiler
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
         inputs = {key: carrier.get(key).to(self.device) for key in self.in_keys}
+        outputs = self.compiler(Agent.forward, self.agent, *inputs.values())
         # The inputs are stored as moved, so a frame crosses to the device only once.
-        return carrier.update({**inputs, **self.agent(**inputs)})
+        return carrier.update({**inputs, **outputs})
 
 
 class RolloutCollector:
     """Plays the agent's live weights, and continues its episodes from one round to the next."""
 
-    def __init__(self, agent: Agent, pool: Pool, steps: int, device: torch.device) -> None:
+    def __init__(
+        self, agent: Agent, pool: Pool, steps: int, device: torch.device, compiler: Compiler
+    ) -> None:
         self._agent, self._device = agent, device
         if (frames := agent.blueprint.observations.frames) > 1:
             pool = StackedPool(pool, frames)
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
         self._collector = Collector(
             self.env,
-            _Actor(agent, device),
+            _Actor(agent, device, compiler),
             frames_per_batch=pool.size * steps,
             trust_policy=True,
             track_traj_ids=False,
@@ -67,23 +71,25 @@ class RolloutCollector:
     @torch.no_grad()
     def collect(self) -> Rollout:
         batch = next(self._batches)
-        outcome = {key: value[..., 0].to(self._device) for key, value in batch["next"].items()}
+        reward, *flags = batch["outcome"].to(self._device).unbind(-1)
+        terminated, truncated = (flag.bool() for flag in flags)
         steps = {key: batch[key].flatten(0, 1) for key in (*_Actor.in_keys, *_Actor.out_keys)}
         policy = self._agent.policy
         steps["log_prob"] = policy.distribution.log_prob(steps.pop("outputs"), steps["sample"])
         steps["value"] = policy.value(steps["features"])
-        steps["next_value"] = self._next_values(steps["value"].view(batch.shape), outcome).flatten()
-        steps["terminated"] = outcome["terminated"].flatten()
-        steps["done"] = outcome["done"].flatten()
-        return Rollout(steps, len(batch), outcome["reward"].flatten())
+        values = steps["value"].view(batch.shape)
+        steps["next_value"] = self._next_values(values, terminated, truncated).flatten()
+        steps["terminated"] = terminated.flatten()
+        steps["done"] = (terminated | truncated).flatten()
+        return Rollout(steps, len(batch), reward.flatten())
 
-    def _next_values(self, values: Tensor, outcome: Batch) -> Tensor:
+    def _next_values(self, values: Tensor, terminated: Tensor, truncated: Tensor) -> Tensor:
         """The value of the state that each step reached, bootstrapping through time limits."""
-        following = torch.cat([values[:, 1:], self._value(self.env.observation)[:, None]], dim=1)
+        following = torch.cat([values[:, 1:], self._value(*self.env.latest)[:, None]], dim=1)
         if cut := self.env.cut_observations:
-            following.T[outcome["truncated"].T] = self._value(torch.from_numpy(np.stack(cut)))
+            following.T[truncated.T] = self._value(torch.from_numpy(np.stack(cut)))
             cut.clear()
-        return following.masked_fill(outcome["terminated"], 0.0)
+        return following.masked_fill(terminated, 0.0)
 
     def _value(self, observation: Tensor) -> Tensor:
         policy = self._agent.policy

@@ -3,8 +3,10 @@
 import csv
 import io
 import itertools
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,8 @@ def _new_run_dir(parent: Path, name: str) -> Path:
 def _run_dir_of(checkpoint: str | Path | None) -> Path | None:
     """The run that `checkpoint` continues. Only a last.ckpt does: any other would undo work."""
     path = Path(checkpoint or "").resolve()
+    if checkpoint and (path / LAST).exists():
+        return path
     return path.parents[1] if path.match(LAST) else None
 
 
@@ -49,7 +53,7 @@ def claim_run_dir(
     """
     resumed = _run_dir_of(resumed_from)
     path = Path(wanted or resumed or _new_run_dir(Path(root, "runs"), name))
-    taken = any((path / file).exists() for file in (CONFIG, METRICS, SUMMARY, "checkpoints"))
+    taken = any((path / file).exists() for file in (CONFIG, METRICS, SUMMARY, LAST, BEST))
     if taken and resumed != path.resolve():
         raise UserError(
             f"{path} already holds a run, which is never overwritten. Choose another run_dir, or "
@@ -67,16 +71,46 @@ def refuse_existing(path: Path) -> None:
         raise UserError(f"{path} exists, and is never overwritten. Choose another name.")
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Readers see the old file or the new one, never a part."""
+@contextmanager
+def _naming_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"{path} could not be written: {error.strerror or error}. What was saved before is "
+            "whole, and --ckpt_path continues from it."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path, writer: bool = True) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path`. Readers never see a part of it.
+
+    Args:
+        writer: False on the ranks that only accompany the one that writes.
+    """
     partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8", newline="")
-    partial.replace(path)
+    if not writer:
+        yield partial
+        return
+    try:
+        with _naming_failures(path):
+            yield partial
+            with partial.open("r+b") as file:  # Or a power cut could leave an empty file.
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
 
 
 def read_metrics(run_dir: Path) -> list[Row]:
-    with (run_dir / METRICS).open(newline="", encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    """A last line without its end was cut short by a kill or a full disk, and is left out."""
+    rows = csv.DictReader((run_dir / METRICS).read_text(encoding="utf-8").split("\n")[:-1])
     return [{key: float(value) for key, value in row.items() if value} for row in rows]
 
 
@@ -111,7 +145,10 @@ class MetricsFile:
     def append(self, row: Row) -> None:
         self._rows.append(row)
         if row.keys() <= set(self._columns):
-            with self._path.open("a", newline="", encoding="utf-8") as file:
+            with (
+                _naming_failures(self._path),
+                self._path.open("a", newline="", encoding="utf-8") as file,
+            ):
                 file.write(to_csv([row], self._columns, header=False))
         else:
             self._columns = columns_of(self._rows)

@@ -37,6 +37,7 @@ class NetworkSettings:
         encoder: The CNN that reads images, or `flat` to hand observations straight to the heads.
         features: Width of a CNN's output.
         hidden: Widths of the hidden layers in each head.
+        activation: The policy's and the critic's, between those layers.
         log_std: Initial log standard deviation of continuous actions, with bounds at -1 and 1.
         frame_stack: How many of the latest observations the networks see.
     """
@@ -46,6 +47,7 @@ class NetworkSettings:
     hidden: list[int] = _auto(1)
     log_std: float = _auto(-10, 3)
     frame_stack: int = _auto(1)
+    activation: Literal["silu", "tanh"] = _auto()
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from typing import Any
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from corgail_lightning.checkpoints import ENTRY, read_checkpoint
+from corgail_lightning.runs import LAST
+
 PROJECT = "corgail"
 
 
@@ -23,7 +26,8 @@ class RunLogger(WandbLogger):
 def wandb_logger(save_dir: str | os.PathLike = ".", **kwargs: Any) -> WandbLogger:
     """Online if you are logged in to W&B. Otherwise offline, with no prompt and no traffic.
 
-    Other arguments go to Lightning's `WandbLogger`.
+    If `save_dir` is a run directory with a checkpoint, that run's W&B run continues. Other
+    arguments go to Lightning's `WandbLogger`.
     """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # It would be sent even when offline.
     import wandb
@@ -33,6 +37,8 @@ def wandb_logger(save_dir: str | os.PathLike = ".", **kwargs: Any) -> WandbLogge
         mode = "offline"
     Path(save_dir).mkdir(parents=True, exist_ok=True)
     options = {"project": os.environ.get("WANDB_PROJECT", PROJECT), "mode": mode, **kwargs}
+    if (last := Path(save_dir, LAST)).exists():
+        options.setdefault("id", read_checkpoint(last)[ENTRY].get("wandb_id"))
     if mode != "online":
         options |= {"resume": None, "settings": wandb.Settings(silent=True)}
     logger = RunLogger(save_dir=os.fspath(save_dir), **options)

@@ -108,11 +108,12 @@ def test_the_learned_reward_prefers_the_experts_actions():
     )
     env = LearnedReward(Switches(**kwargs), fit(module).run_dir)
 
-    def paid(flip):
-        env.reset(seed=99)
+    def paid(flip, seed):
+        env.reset(seed=seed)
         return sum(env.step(np.int32(env.unwrapped.wanted() ^ flip))[1] for _ in range(8))
 
-    assert paid(0) > paid(1) + 8 * (1 - module.ppo.gamma)  # By a standard deviation a step.
+    gap = np.mean([paid(0, seed) - paid(1, seed) for seed in range(100, 120)])
+    assert gap > 8 * (1 - module.ppo.gamma)  # By a standard deviation a step.
     with pytest.raises(UserError, match="other spaces"):
         LearnedReward(gym.make("CartPole-v1"), module.run_dir)
 

@@ -3,30 +3,15 @@
 from dataclasses import replace
 
 import pytest
-from toys import Match, Switches, fit, match_demos, small_module, switches_demos
+from toys import Match, Switches, fit, match_module, score, small_module, switches_demos
 
 from corgail_lightning import CorGAILModule, ExpertModule, UserError, load_demos
-from corgail_lightning.evaluation import evaluate
 
 ROUND = {"num_envs": 16, "steps": 8}
 
 
-def score(module, episodes=32):
-    return evaluate(module.policy, module.env, episodes)["return_mean"]
-
-
-def imitate_match(images=False, continuous=False, precision="32-true", steps=5000, **options):
-    module = small_module(
-        Match,
-        match_demos(images, continuous),
-        num_demos=None,
-        env_kwargs={"images": images, "continuous": continuous},
-        total_steps=steps,
-        rollout=ROUND,
-        ppo={"lr": 5e-4 if images else 0.01, "gamma": 0.5, "epochs": 2, "minibatch": 64},
-        **options,
-    )
-    return score(fit(module, enable_checkpointing=False, precision=precision))
+def imitate_match(precision="32-true", **options):
+    return score(fit(match_module(**options), enable_checkpointing=False, precision=precision))
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -42,8 +27,7 @@ def test_every_algorithm_learns(algorithm, continuous):
 )
 def test_it_learns_from_pixels(encoder, precision):
     network = {"encoder": encoder, "hidden": [], "features": 64}
-    options = {"network": network, "discriminator": {"lr": 1e-3, "steps": 3}}
-    assert imitate_match(images=True, precision=precision, steps=3000, **options) > 7.4
+    assert imitate_match(images=True, precision=precision, steps=3000, network=network) > 7.4
 
 
 def test_the_defaults_learn_not_to_end_episodes_that_the_expert_never_ends():

@@ -5,13 +5,14 @@ from torch.testing import assert_close
 from toys import Counter, make_agent
 
 from corgail_lightning import UserError
+from corgail_lightning.compiling import Compiler
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.rollout import RolloutCollector
 
 
 def collector_for(agent, env=Counter, envs=6, steps=7):
     pool = EnvSource(env).pool(envs, 0, "training")
-    return RolloutCollector(agent, pool, steps, torch.device("cpu"))
+    return RolloutCollector(agent, pool, steps, torch.device("cpu"), Compiler(False))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pytorch_lightning import Trainer
 
 from corgail_lightning import CorGAILModule, Demonstrations
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.evaluation import record
+from corgail_lightning.evaluation import evaluate, record
 from corgail_lightning.networks.agent import Agent, Blueprint
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
@@ -95,6 +95,28 @@ def small_module(env="Pendulum-v1", demos="pendulum", rounds=8, seed=0, **option
     return CorGAILModule(env, demos, **{"num_demos": 2, "total_steps": 32 * rounds, **small})
 
 
+def match_module(images=False, continuous=False, steps=5000, **options):
+    """On Match, random play scores 4 and the expert 8."""
+    quick = {"discriminator": {"lr": 0.01}}
+    if images:
+        network = {"hidden": [], "features": 64}
+        quick = {"network": network, "discriminator": {"lr": 1e-3, "steps": 3}}
+    return small_module(
+        Match,
+        match_demos(images, continuous),
+        num_demos=None,
+        env_kwargs={"images": images, "continuous": continuous},
+        total_steps=steps,
+        rollout={"num_envs": 16, "steps": 8},
+        ppo={"lr": 5e-4 if images else 0.01, "gamma": 0.5, "epochs": 2, "minibatch": 64},
+        **{**quick, **options},
+    )
+
+
+def score(module, episodes=32):
+    return evaluate(module.policy, module.env, episodes)["return_mean"]
+
+
 def fit(module, *callbacks, ckpt_path=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     options = {"accelerator": "cpu", **quiet, **options}
@@ -111,7 +133,7 @@ def make_blueprint(observations=None, actions=None, code_size=2, encoder="flat")
         Space.of(observations or Counter.observation_space, "observation"),
         Space.of(actions or Counter.action_space, "action"),
         code_size,
-        NetworkSettings(encoder, 16, [16], 0.0, 1),
+        NetworkSettings(encoder, 16, [16], 0.0, 1, "silu"),
     )
 
 

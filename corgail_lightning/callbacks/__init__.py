@@ -3,6 +3,7 @@
 from corgail_lightning.callbacks.base import GameCallback
 from corgail_lightning.callbacks.diagnostics import GameDiagnostics
 from corgail_lightning.callbacks.evaluation import Evaluation
+from corgail_lightning.callbacks.interruption import Interruption
 from corgail_lightning.callbacks.mediator_reward import MediatorReward
 from corgail_lightning.callbacks.progress import StepProgress
 from corgail_lightning.callbacks.pruning import QueuePruning
@@ -15,6 +16,7 @@ __all__ = [
     "FTRLPenalty",
     "GameCallback",
     "GameDiagnostics",
+    "Interruption",
     "MediatorReward",
     "QueuePruning",
     "RunFolder",

@@ -37,11 +37,14 @@ class FTPLNoise(GameCallback):
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         # The seed and the (already averaged) gradients are shared, so every rank draws the same.
         generator = torch.Generator(module.device).manual_seed(module.seed + module.round)
-        for player, norm in self._norms.items():
+        for player in REGULARISED:
             count = sum(weight.numel() for weight in module.player_weights[player])
-            sigma = torch.empty(count, device=module.device).exponential_(generator=generator)
+            norm = self._norms.get(player, 0.0)
+            uniform = torch.rand(count, generator=generator, device=module.device)
+            sigma = -(1 - uniform).log()  # Several times faster than exponential_.
             sigma = sigma - 1 if self.centred else sigma / 2**0.5  # Either has a mean square of 1.
-            self.noise[player] = sigma * (norm * self.scale / count**0.5 / module.game_round)
+            size = norm * self.scale / count**0.5 / max(1, module.game_round)
+            self.noise[player] = sigma * size
 
     def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
         if player not in self.noise:
@@ -50,8 +53,10 @@ class FTPLNoise(GameCallback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         if module.playing:  # A gradient that overflowed in 16-mixed measures nothing.
-            norms = module.gradient_norms
-            self._norms = {player: norms[player].nan_to_num(0, 0) for player in REGULARISED}
+            self._norms = {
+                player: module.descents[player].gradient_norm.nan_to_num(0, 0)
+                for player in REGULARISED
+            }
 
     def state_dict(self) -> dict[str, Any]:
         return {"norms": self._norms}
@@ -73,8 +78,11 @@ class FTRLPenalty(GameCallback):
         check_number("FTRLPenalty's alpha", alpha, 0, 1, whole=False)
         self.strength, self.alpha = strength, alpha
 
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        weight = self.strength * module.game_round ** (self.alpha - 1) if module.playing else 0.0
+        self._weight = torch.tensor(weight, device=module.device)  # An input to compiled steps.
+
     def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
-        if player not in REGULARISED or not module.playing:
+        if player not in REGULARISED:
             return loss
-        weight = self.strength * module.game_round ** (self.alpha - 1)
-        return loss + weight * _flat_weights(module, player).square().sum()
+        return loss + self._weight * _flat_weights(module, player).square().sum()

@@ -14,6 +14,7 @@ from pytorch_lightning.utilities import rank_zero_warn
 
 from corgail_lightning import runs
 from corgail_lightning.evaluation import film
+from corgail_lightning.ranks import highest
 
 
 class RunFolder(Checkpoint):
@@ -42,6 +43,8 @@ class RunFolder(Checkpoint):
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._saved_at, self._saved_round = time.monotonic(), module.round
         self._first_round = module.round
+        if module.round == 0:  # Once the folder holds anything, a killed run can be resumed.
+            self._save(trainer, module, best=False)
         if not trainer.is_global_zero:
             return
         self._metrics = runs.MetricsFile(module.run_dir, module.round)
@@ -57,7 +60,7 @@ class RunFolder(Checkpoint):
         if evaluated or module.due(self.rows) or "game/equilibrium_gap" in module.metrics:
             self._log(trainer, module)
         overdue = time.monotonic() - self._saved_at > self.checkpoint_seconds
-        if evaluated or trainer.strategy.broadcast(overdue):
+        if evaluated or highest(trainer, overdue):
             self._save(trainer, module, best=evaluated and module.is_best)
 
     def _log(self, trainer: Trainer, module: Any) -> None:
@@ -74,14 +77,11 @@ class RunFolder(Checkpoint):
         if best:
             self.best_round = module.round
         # Lightning's own write is atomic only if the temporary folder is on the same file system.
-        partial = module.run_dir / "checkpoints/partial"
-        trainer.save_checkpoint(partial, weights_only=False)
-        if trainer.is_global_zero:
-            if best:
-                shutil.copy(partial, partial.with_suffix(".best")).replace(
-                    module.run_dir / runs.BEST
-                )
-            partial.replace(module.run_dir / runs.LAST)
+        with runs.replacing(module.run_dir / runs.LAST, trainer.is_global_zero) as last:
+            trainer.save_checkpoint(last, weights_only=False)
+            if best and trainer.is_global_zero:
+                with runs.replacing(module.run_dir / runs.BEST) as copy:
+                    shutil.copy(last, copy)
         self._saved_at, self._saved_round = time.monotonic(), module.round
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
@@ -98,11 +98,14 @@ class RunFolder(Checkpoint):
             "finished": module.finished,
             "startup_seconds": module.seconds["startup"],
             "evaluation_seconds": module.seconds["evaluation"],
+            "compile_seconds": module.seconds["compile"],
+            "phase_seconds": module.phase_seconds,
             "best_round": self.best_round,
             **module.last_evaluation,
         }
         runs.write_whole(module.run_dir / runs.SUMMARY, json.dumps(summary, indent=2) + "\n")
-        if module.evaluation.video and module.evaluation.times and module.env.renders:
+        wanted = module.evaluation.video and module.evaluation.times and not module.interrupted_by
+        if wanted and module.env.renders:
             self._film(trainer, module)
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:

@@ -1,5 +1,6 @@
 """`corgail train` and `corgail expert`, on LightningCLI."""
 
+import argparse
 import logging
 import re
 import warnings
@@ -43,13 +44,13 @@ class _CLI(LightningCLI):
             type=str | None,
             help="Where results go. By default, a new folder in runs/.",
         )
-        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint or a run to resume.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parser.parse_args(_with_presets(args))
+        self.config = parser.parse_args(_with_presets([*_config_of_resumed(args), *args]))
 
     def _parse_ckpt_path(self) -> None:
-        """Options come from the config alone, never from the checkpoint."""
+        """Options come from configs alone, never from the checkpoint."""
 
     def before_instantiate_classes(self) -> None:
         config = self.config
@@ -96,6 +97,18 @@ class _CLI(LightningCLI):
         module, config = self.model, self.config
         wanted, root = config.run_dir or module.run_dir, config.trainer.default_root_dir or ""
         module.run_dir = runs.claim_run_dir(wanted, root, module.env.name, config.ckpt_path)
+
+
+def _config_of_resumed(arguments: list[str]) -> list[str]:
+    """With no config of its own, a command continues with that of the checkpoint's run."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--ckpt_path", nargs="?")
+    parser.add_argument("--config", "-c", nargs="?")
+    given, _ = parser.parse_known_args(arguments)
+    if given.config or not given.ckpt_path:
+        return []
+    config = find_checkpoint(given.ckpt_path).resolve().parent.parent / runs.CONFIG
+    return ["--config", str(config)] if config.is_file() else []
 
 
 def _with_presets(arguments: list[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Gymnasium environments, stepped in turn."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,6 +9,9 @@ import numpy as np
 from corgail_lightning.envs.pool import Pool, Step
 from corgail_lightning.errors import UserError
 from corgail_lightning.networks.spaces import Space
+
+# Observations, rewards, terminations and truncations, before any reset.
+Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 class GymnasiumPool(Pool):
@@ -28,45 +30,51 @@ class GymnasiumPool(Pool):
     ) -> None:
         super().__init__(len(seeds))
         self._envs = [make() for _ in seeds]
-        self._space, self._seeds, self._steps_to_cut = observations, seeds, list(cuts)
+        self._space, self._seeds, self._steps_to_cut = observations, seeds, np.array(cuts, float)
         self._action_space = self._envs[0].action_space
 
-    def _collate(self, observations: Sequence[Any]) -> np.ndarray:
-        batch = self._space.collate(list(observations))
+    def _checked(self, batch: np.ndarray) -> np.ndarray:
         parts = self._space.unpack(batch).values() if self._space.parts else [batch]
         if not all(part.dtype.kind != "f" or np.isfinite(part).all() for part in parts):
             raise UserError("The environment returned an observation that holds NaN or infinity.")
         return batch
 
     def reset(self) -> np.ndarray:
-        pairs = zip(self._envs, self._seeds, strict=True)
-        return self._collate([env.reset(seed=seed)[0] for env, seed in pairs])
+        firsts = [self._restart(index, seed) for index, seed in enumerate(self._seeds)]
+        return self._checked(self._space.collate(firsts))
+
+    def _restart(self, index: int, seed: int | None = None) -> Any:
+        return self._envs[index].reset(seed=seed)[0]
+
+    def _advance(self, actions: np.ndarray, ids: np.ndarray) -> Outcome:
+        # A copy, because some environments clip or scale an action in place.
+        own = actions.astype(self._action_space.dtype) if actions.ndim > 1 else actions.tolist()
+        steps = [self._envs[i].step(action) for i, action in zip(ids.tolist(), own, strict=True)]
+        observations, rewards, terminations, truncations, _ = zip(*steps, strict=True)
+        return (
+            self._space.collate(list(observations)),
+            np.array(rewards, dtype=np.float32).reshape(len(ids)),
+            np.array(terminations, dtype=bool).reshape(len(ids)),
+            np.array(truncations, dtype=bool).reshape(len(ids)),
+        )
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> Step:
-        results, finals = [], []
-        # A copy, because some environments clip or scale an action in place.
-        own_actions = (
-            actions.astype(self._action_space.dtype) if actions.ndim > 1 else actions.tolist()
-        )
-        for index, action in zip(ids.tolist(), own_actions, strict=True):
-            env = self._envs[index]
-            observation, reward, terminated, truncated, _ = env.step(action)
-            self._steps_to_cut[index] -= 1
-            truncated = not terminated and (truncated or self._steps_to_cut[index] <= 0)
-            if terminated or truncated:
-                finals.append(self._collate([observation]))  # The reset may reuse the buffer.
-                observation, _ = env.reset()
-                self._steps_to_cut[index] = math.inf
-            results.append((observation, reward, terminated, truncated))
-        observations, rewards, terminations, truncations = zip(*results, strict=True)
-        stacked = self._collate(observations)
-        return Step(
-            stacked,
-            np.array(rewards, dtype=np.float32).reshape(len(ids)),
-            np.array(terminations, dtype=bool),
-            np.array(truncations, dtype=bool),
-            np.concatenate(finals) if finals else stacked[:0],
-        )
+        observation, reward, terminated, truncated = self._advance(actions, ids)
+        self._checked(observation)
+        if not np.isfinite(reward).all():
+            raise UserError(
+                "The environment returned a reward that is NaN, infinite or None. One that has no "
+                "reward should return 0."
+            )
+        self._steps_to_cut[ids] -= 1
+        truncated = ~terminated & (truncated | (self._steps_to_cut[ids] <= 0))
+        done = terminated | truncated
+        finals = observation[done]
+        if len(finals):
+            firsts = [self._restart(index) for index in ids[done].tolist()]
+            observation[done] = self._checked(self._space.collate(firsts))
+            self._steps_to_cut[ids[done]] = np.inf
+        return Step(observation, reward, terminated, truncated, finals)
 
     def render(self) -> np.ndarray:
         return np.asarray(self._envs[0].render())

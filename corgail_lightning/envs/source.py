@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import gymnasium as gym
 import numpy as np
 
-from corgail_lightning.envs import procgen
+from corgail_lightning.envs import pendulum, procgen
 from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
 from corgail_lightning.envs.pool import Pool
 from corgail_lightning.envs.workers import WorkerPool
@@ -101,8 +101,10 @@ class EnvSource:
         limit = self.time_limit if purpose == "training" and self.time_limit else np.inf
         cuts = limit * np.arange(1, size + 1) / size
         shares = np.array_split(np.arange(size), min(size, self.workers or 1))
+        batched = self.env == pendulum.ID and purpose != "video" and self.kwargs.keys() <= {"g"}
+        kind = pendulum.PendulumPool if batched else GymnasiumPool
         makers = [
-            partial(GymnasiumPool, make, self.observations, seeds[i].tolist(), cuts[i].tolist())
+            partial(kind, make, self.observations, seeds[i].tolist(), cuts[i].tolist())
             for i in shares
         ]
         return makers[0]() if len(makers) == 1 else WorkerPool(makers, list(map(len, shares)))

@@ -42,6 +42,7 @@ class PoolEnv(EnvBase):
         self.done_spec = Composite(
             done=flag, terminated=flag.clone(), truncated=flag.clone(), shape=self.batch_size
         )
+        self.latest: list[torch.Tensor] = []  # In a list, since setting attributes is slow here.
         self.cut_observations: list[np.ndarray] = []  # Ordered by time, then by environment.
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._returns = np.zeros(pool.size)
@@ -50,9 +51,9 @@ class PoolEnv(EnvBase):
     def _observe(
         self, observation: np.ndarray, previous_action: torch.Tensor, first: np.ndarray
     ) -> TensorDict:
-        self.observation = torch.from_numpy(observation)
+        self.latest[:] = [torch.from_numpy(observation)]
         return self._tensordict(
-            observation=self.observation,
+            observation=self.latest[0],
             previous_action=previous_action,
             first=torch.from_numpy(first),
         )
@@ -68,20 +69,18 @@ class PoolEnv(EnvBase):
         action = tensordict.get("action").cpu()
         step = self.pool.step(action.numpy(), self._ids)
         done = step.terminated | step.truncated
-        self._returns += step.reward
+        np.add(self._returns, step.reward, out=self._returns)
         if done.any():
             self.cut_observations += list(step.final_observation[step.truncated[done]])
             staggered = step.truncated & self._in_first_episode  # These may be only part of one.
             self.recent_returns.extend(self._returns[done & ~staggered].tolist())
             self._returns[done] = 0
             self._in_first_episode &= ~done
-        outcome = self._tensordict(
-            reward=torch.from_numpy(step.reward[:, None]),
-            done=torch.from_numpy(done[:, None]),
-            terminated=torch.from_numpy(step.terminated[:, None]),
-            truncated=torch.from_numpy(step.truncated[:, None]),
+        # One tensor, because each key costs the collector as much as a step of a light simulator.
+        columns = np.array([step.reward, step.terminated, step.truncated], np.float32).T
+        return tensordict.set("outcome", torch.from_numpy(columns)), self._observe(
+            step.observation, action, done
         )
-        return tensordict.set("next", outcome), self._observe(step.observation, action, done)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         raise NotImplementedError("The pool resets within a step: call step_and_maybe_reset.")

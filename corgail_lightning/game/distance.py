@@ -20,8 +20,12 @@ def kernel_distance_error(first: Tensor, episodes: Tensor, second: Tensor) -> Te
 
 def clip_singular_values(matrix: Tensor, bound: float) -> Tensor:
     """The nearest matrix whose spectral norm is at most `bound`."""
-    left, values, right = torch.linalg.svd(matrix, full_matrices=False)
-    return (left * values.clamp(max=bound)) @ right
+    if matrix.shape[0] < matrix.shape[1]:
+        return clip_singular_values(matrix.T, bound).T
+    # The Gram matrix's eigenvectors cost half of an SVD. A NaN passes through, to be reported.
+    squares, vectors = torch.linalg.eigh((matrix.T @ matrix).nan_to_num(0, 0, 0))
+    excess = 1 - bound / squares.clamp(min=bound**2 + 1e-30).sqrt()
+    return matrix - (matrix @ vectors * excess) @ vectors.T
 
 
 def network_distance(first: Tensor, second: Tensor, width: int = 32, steps: int = 100) -> Tensor:

@@ -9,6 +9,8 @@ from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
 
+ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh}
+
 
 class Policy(nn.Module):
     """The code joins after the encoder, so that the mediator can share the encoder's features."""
@@ -20,8 +22,9 @@ class Policy(nn.Module):
         self.normaliser = Normaliser(observations)
         self.codec = ActionCodec(actions)
         self.encoder, self.feature_size = make_encoder(observations, settings)
-        self.actor = mlp(self.feature_size + code_size, settings.hidden, actions.size, 0.01)
-        self.critic = mlp(self.feature_size, settings.hidden, 1)
+        hidden, activation = settings.hidden, ACTIVATIONS[settings.activation]
+        self.actor = mlp(self.feature_size + code_size, hidden, actions.size, 0.01, activation)
+        self.critic = mlp(self.feature_size, hidden, 1, 1.0, activation)
         self.distribution = make_distribution(actions, settings.log_std)
 
     def features(self, observation: Tensor) -> Tensor:

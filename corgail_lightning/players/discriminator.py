@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from corgail_lightning.batch import Batch, join, select
+from corgail_lightning.batch import Batch, chunks, select
 from corgail_lightning.game.distance import clip_singular_values
 from corgail_lightning.game.rewards import ending_loss
 from corgail_lightning.game.utilities import cross_entropy_utility, wasserstein_utility
 from corgail_lightning.networks.discriminator import Discriminator, Inputs
+from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import DiscriminatorSettings
 
 STEP_KEYS = ("observation", "action", "code")
@@ -18,17 +19,13 @@ SHIFT_GROUP = 32  # Frames that share one shift. A shift for each frame costs te
 
 def discriminator_loss(
     discriminator: Discriminator,
-    expert: Batch,
-    agent: Batch,
+    steps: Batch,
     endings: tuple[Tensor, Tensor],
     settings: DiscriminatorSettings,
 ) -> tuple[Tensor, Batch]:
-    """`expert` and `agent` are equal in size. `endings` are theirs, and either may be empty."""
-    steps = join([select(expert, *STEP_KEYS), select(agent, *STEP_KEYS)])
+    """Half of `steps` are the expert's, then half the agent's. Either's `endings` may be empty."""
     count = len(steps["action"])
     states = discriminator.normaliser(torch.cat([steps["observation"], *endings]))
-    if discriminator.normaliser.images and settings.shift:
-        states = shift_randomly(states, settings.shift)
     features, *ending_features = discriminator.encoder(states).split([count, *map(len, endings)])
     action, code = discriminator.context(steps)
     expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
@@ -61,12 +58,12 @@ def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
     return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / len(share)
 
 
-def shift_randomly(images: Tensor, pixels: int) -> Tensor:
-    """Roll [N, C, H, W] images by up to `pixels` each way."""
-    groups = images.permute(0, 2, 3, 1).split(SHIFT_GROUP)  # Memory order: rolls copy whole rows.
+def shift_randomly(frames: Tensor, space: Space, pixels: int) -> Tensor:
+    """Roll a batch of raw images by up to `pixels` each way."""
+    axes = (-3, -2) if len(space.shape) == 3 and not space.channels_first else (-2, -1)
+    groups = frames.split(SHIFT_GROUP)
     shifts = torch.randint(-pixels, pixels + 1, (len(groups), 2)).tolist()
-    rolled = [group.roll(shift, (1, 2)) for group, shift in zip(groups, shifts, strict=True)]
-    return torch.cat(rolled).permute(0, 3, 1, 2)
+    return torch.cat([g.roll(shift, axes) for g, shift in zip(groups, shifts, strict=True)])
 
 
 @torch.no_grad()
@@ -92,8 +89,11 @@ def project(discriminator: Discriminator, settings: DiscriminatorSettings) -> No
 @torch.no_grad()
 def score_steps(discriminators: Sequence[Discriminator], steps: Batch) -> Tensor:
     """u_D of Alg. 3: each discriminator's score, [discriminators, transitions]."""
-    inputs = discriminators[0].inputs(steps)
-    return torch.stack([discriminator(*inputs) for discriminator in discriminators])
+    scores = []
+    for part in chunks(select(steps, *STEP_KEYS)):
+        inputs = discriminators[0].inputs(part)
+        scores.append(torch.stack([discriminator(*inputs) for discriminator in discriminators]))
+    return torch.cat(scores, dim=1)
 
 
 @torch.no_grad()

@@ -1,20 +1,25 @@
 """The discriminator, the queues and the demonstrations: what the agent plays against."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.batch import Batch, subsample
+from corgail_lightning.batch import Batch, join, select, subsample
+from corgail_lightning.descent import Descend
 from corgail_lightning.game.utilities import Utilities
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
 from corgail_lightning.players.discriminator import (
+    STEP_KEYS,
     discriminator_loss,
     mix_scores,
     project,
     score_steps,
+    shift_randomly,
 )
 from corgail_lightning.players.expert import ExpertData
-from corgail_lightning.players.policy import Descend, policy_utilities
+from corgail_lightning.players.policy import policy_utilities
 from corgail_lightning.players.queues import (
     PAYOFF_SAMPLE,
     Queues,
@@ -23,7 +28,7 @@ from corgail_lightning.players.queues import (
     payoff_matrix,
     sample_of,
 )
-from corgail_lightning.players.reward import ImitationReward
+from corgail_lightning.players.reward import Average, ImitationReward
 from corgail_lightning.settings import DiscriminatorSettings, GameSettings
 
 
@@ -61,10 +66,10 @@ class Game(nn.Module):
     def device(self) -> torch.device:
         return self.discriminator.normaliser.mean.device
 
-    def begin_round(self, agent: Agent, steps: Batch) -> None:
+    def begin_round(self, agent: Agent, steps: Batch, average: Average) -> None:
         self.live_sample = sample_of(steps)
         if self.queues.settings.weights == "equilibrium":
-            self.queues.weigh_by_equilibrium(self.payoff(agent))
+            self.queues.weigh_by_equilibrium(average(self.payoff(agent)))
 
     def payoff(self, agent: Agent) -> Tensor:
         """The discriminators' payoff matrix, [K, K]. The policies' is its negative."""
@@ -72,44 +77,53 @@ class Game(nn.Module):
         return payoff_matrix(self.discriminators, expert, self.samples)
 
     def improve_discriminator(self, agent: Agent, descend: Descend) -> Batch:
-        """Steps against the policy queue. Returns the last one's metrics."""
-        settings, weights = self.settings, self.queues.policy_weights
-        steps, endings = (
-            [sample[part] for sample in self.samples] for part in ("steps", "endings")
-        )
-        ending_count = settings.ending_batch if settings.ending_weight else 0
-        for _ in range(settings.steps):
-            agent_endings = draw_mixture(endings, weights, ending_count)["observation"]
-            expert_endings = self.expert.draw_endings(len(agent_endings), self.device)
-            loss, metrics = discriminator_loss(
-                self.discriminator,
-                self.expert.draw_with_codes(settings.batch, agent, self.device),
-                draw_mixture(steps, weights, settings.batch),
-                (expert_endings, agent_endings),
-                settings,
-            )
-            metrics |= self._step(loss, descend)
-        return metrics
-
-    def _step(self, loss: Tensor, descend: Descend) -> Batch:
+        """Steps against the policy queue. Returns metrics beyond those of the loss."""
+        settings = self.settings
         *_, theta = self.discriminator.step_head.parameters()
-        before = theta.detach().clone()
-        descend(loss)
-        project(self.discriminator, self.settings)
-        if self.settings.model != "kernel":
+        for steps, endings in self._batches(agent):
+            before = theta.detach().clone() if settings.model == "kernel" else None
+            descend(discriminator_loss, self.discriminator, steps, endings, settings)
+            if settings.constraint != "spectral":
+                project(self.discriminator, settings)
+        if settings.constraint == "spectral":  # It costs as much as a step, so it comes once.
+            project(self.discriminator, settings)
+        if before is None:
             return {}
         # The measure of stationarity in Chen et al.: |theta - project(theta + lr * gradient)| / lr.
         moved = (theta.detach() - before).norm()
-        return {"discriminator/projected_gradient_norm": moved / self.settings.lr}
+        return {"discriminator/projected_gradient_norm": moved / settings.lr}
+
+    def _batches(self, agent: Agent) -> Iterator[tuple[Batch, tuple[Tensor, Tensor]]]:
+        """Steps and endings for each move, the expert's first. A round's are drawn at once."""
+        settings, weights, moves = self.settings, self.queues.policy_weights, self.settings.steps
+        count = moves * settings.batch
+        expert = select(self.expert.draw_with_codes(count, agent, self.device), *STEP_KEYS)
+        steps = join([expert, draw_mixture([s["steps"] for s in self.samples], weights, count)])
+        count = moves * settings.ending_batch if settings.ending_weight else 0
+        endings = draw_mixture([s["endings"] for s in self.samples], weights, count)["observation"]
+        expert_endings = self.expert.draw_endings(len(endings), self.device)
+
+        def share(values: Tensor, move: int, shifted: bool = True) -> Tensor:
+            """Every n-th row, which keeps the mixture's proportions."""
+            space = self.discriminator.normaliser.space
+            if shifted and settings.shift and space.image_shape:
+                return shift_randomly(values[move::moves], space, settings.shift)
+            return values[move::moves].contiguous()
+
+        for move in range(moves):
+            yield (
+                {key: share(value, move, key == "observation") for key, value in steps.items()},
+                (share(expert_endings, move), share(endings, move)),
+            )
 
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)
 
-    def reward(self, steps: Batch, scores: Tensor) -> Tensor:
+    def reward(self, steps: Batch, scores: Tensor, average: Average) -> Tensor:
         """What the discriminator queue, with `scores` for the live rollout, pays the policy."""
         endings = self.live_sample["endings"]["observation"]
         mixed = mix_scores(self.discriminators, self.queues.discriminator_weights, scores, endings)
-        self.pay.calibrate(*mixed)
+        self.pay.calibrate(*mixed, average)
         return self.pay(*mixed, steps["terminated"])
 
     def utilities(

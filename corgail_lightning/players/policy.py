@@ -1,11 +1,12 @@
 """The policy's move: PPO, and cloning."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from corgail_lightning.batch import Batch, select, size, take
+from corgail_lightning.descent import Descend, Objective
 from corgail_lightning.game.advantages import (
     clipped_surrogate,
     generalised_advantages,
@@ -15,9 +16,6 @@ from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.policy import Policy
 from corgail_lightning.rollout import Rollout
 from corgail_lightning.settings import PPOSettings
-
-# Takes one optimiser step on a loss.
-Descend = Callable[[Tensor], None]
 
 
 def with_advantages(rollout: Rollout, reward: Tensor, settings: PPOSettings) -> Batch:
@@ -33,41 +31,47 @@ def with_advantages(rollout: Rollout, reward: Tensor, settings: PPOSettings) -> 
     return {**steps, "advantage": standardise(advantage), "target": advantage + steps["value"]}
 
 
-def ppo_loss(policy: Policy, steps: Batch, settings: PPOSettings) -> tuple[Tensor, Batch]:
+def ppo_loss(
+    policy: Policy, rollout: Batch, rows: Tensor, settings: PPOSettings
+) -> tuple[Tensor, Batch]:
+    steps = take(rollout, rows)
     features = policy.features(steps["observation"])
     outputs = policy(features, steps["code"])
     log_ratio = policy.distribution.log_prob(outputs, steps["sample"]) - steps["log_prob"]
     surrogate = clipped_surrogate(log_ratio, steps["advantage"], settings.clip).mean()
     value_loss = torch.nn.functional.mse_loss(policy.value(features), steps["target"])
     entropy = policy.distribution.entropy(outputs)
-    loss = settings.value_weight * value_loss - surrogate - settings.entropy * entropy
+    loss = settings.value_weight * value_loss - surrogate
+    if settings.entropy:
+        loss = loss - settings.entropy * entropy
     return loss, {"policy/value_loss": value_loss, "policy/entropy": entropy}
 
 
-def improve_policy(
-    policy: Policy,
-    steps: Batch,
-    settings: PPOSettings,
-    descend: Descend,
-) -> Batch:
-    """PPO's epochs over one rollout. Returns the last minibatch's metrics."""
+def improve_policy(policy: Policy, steps: Batch, settings: PPOSettings, descend: Descend) -> None:
+    """PPO's epochs over one rollout."""
     steps = select(steps, "observation", "code", "sample", "log_prob", "advantage", "target")
     minibatches = max(1, size(steps) // settings.minibatch)
     for _ in range(settings.epochs):
         order = torch.randperm(size(steps), device=steps["target"].device)
         for rows in order.tensor_split(minibatches):
-            loss, metrics = ppo_loss(policy, take(steps, rows), settings)
-            descend(loss)
-    return metrics
+            descend(ppo_loss, policy, steps, rows, settings)
 
 
-def cloning_loss(agent: Agent, expert: Batch) -> Tensor:
+def cloning_loss(agent: Agent, expert: Batch) -> tuple[Tensor, Batch]:
     """The negative log-likelihood of the expert's actions, under the mediator's codes."""
     policy = agent.policy
     features = policy.features(expert["observation"])
     with torch.no_grad():
         code, _ = agent.mediate(features, expert["previous_action"], expert["first"])
-    return -policy.log_prob(features, code, policy.codec.to_sample(expert["action"])).mean()
+    loss = -policy.log_prob(features, code, policy.codec.to_sample(expert["action"])).mean()
+    return loss, {"policy/cloning_loss": loss}
+
+
+def with_cloning(
+    agent: Agent, expert: Batch, weight: float, objective: Objective, *inputs: Any
+) -> tuple[Tensor, Batch]:
+    (loss, metrics), (cloning, more) = objective(*inputs), cloning_loss(agent, expert)
+    return loss + weight * cloning, {**metrics, **more}
 
 
 @torch.no_grad()

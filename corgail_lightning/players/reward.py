@@ -1,10 +1,14 @@
 """What the discriminator queue pays the policy."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from corgail_lightning.game.rewards import ending_rewards
 from corgail_lightning.settings import DiscriminatorSettings
+
+Average = Callable[[Tensor], Tensor]
 
 
 class ImitationReward(nn.Module):
@@ -32,12 +36,18 @@ class ImitationReward(nn.Module):
             return nn.functional.softplus(step_scores)  # -log D in Eq. 1.
         return step_scores
 
-    def calibrate(self, step_scores: Tensor, ending_scores: Tensor) -> None:
+    def calibrate(
+        self, step_scores: Tensor, ending_scores: Tensor, average: Average = Tensor.clone
+    ) -> None:
+        """`average` takes a mean over the ranks, so that all of them pay the same reward."""
+        raw = self._raw(step_scores)
+        variance, mean = torch.var_mean(raw, correction=0)
+        own = torch.stack([mean, ending_scores.sum(), raw.new_tensor(len(ending_scores))])
+        shared, ending_sum, endings = average(own)
         if self.settings.standardise:
-            spread, self.step_mean = torch.std_mean(self._raw(step_scores), dim=-1, correction=0)
-            self.step_spread = spread + 1e-6
-        if len(ending_scores):
-            self.ending_mean = ending_scores.mean()
+            self.step_mean.copy_(shared)
+            self.step_spread.copy_(average(variance + (mean - shared) ** 2).sqrt() + 1e-6)
+        self.ending_mean.copy_(torch.where(endings > 0, ending_sum / endings, self.ending_mean))
 
     def forward(self, step_scores: Tensor, ending_scores: Tensor, terminated: Tensor) -> Tensor:
         """`ending_scores` has one entry for each step that `terminated`."""

@@ -76,7 +76,10 @@ def test_the_mediator_follows_a_replaced_reward():
 
 def stub_module(round):
     return SimpleNamespace(
-        player_weights={"policy": [torch.ones(10_000, requires_grad=True)]},
+        player_weights={
+            "policy": [torch.ones(10_000, requires_grad=True)],
+            "discriminator": [torch.ones(1)],
+        },
         device=torch.device("cpu"),
         seed=0,
         round=round,

@@ -30,6 +30,8 @@ def summary(run):
 def test_every_preset_trains(name):
     if name.endswith("hopper"):
         pytest.importorskip("mujoco")
+    if name.endswith("lunarlander"):
+        pytest.importorskip("Box2D")
     command = ["expert"] if name.startswith("expert/") else ["train", "--model.num_demos=2"]
     main([*command, "--config", name, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256
@@ -103,7 +105,7 @@ def test_a_saved_config_repeats_its_run_with_a_callback_replaced_from_yaml(monke
 
 def test_ckpt_path_continues_a_run():
     main(["train", "--config=pendulum", *SMALL, "--run_dir=run"])
-    main(["train", "--config=run/config.yaml", "--ckpt_path=run", "--model.total_steps=512"])
+    main(["train", "--ckpt_path", "run", "--model.total_steps=512"])
     assert [row["env_steps"] for row in read_metrics(Path("run"))] == list(range(64, 513, 64))
     assert summary("run")["env_steps"] == 512
 
@@ -186,6 +188,10 @@ def test_logged_out_train_py_logs_to_wandb_offline_with_no_prompt(tmp_path):
     assert any("eval/video" in row for row in rows)
     assert list(log.parent.rglob("*.gif"))
     assert any(record.HasField("exit") for record in records)
+
+    resume = [*command[:2], "--ckpt_path=run", "--model.total_steps=320"]
+    subprocess.run(resume, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=300)
+    assert [path.name for path in Path("run/wandb").glob("offline-run-*/*.wandb")] == [log.name] * 2
 
 
 @pytest.mark.parametrize(("logged_in", "mode"), [(True, "online"), (False, "offline")])

@@ -7,8 +7,10 @@ from torch import tensor
 from torch.testing import assert_close
 from toys import make_blueprint, weights
 
+from corgail_lightning.batch import join
 from corgail_lightning.defaults import VECTORS
 from corgail_lightning.networks.discriminator import KernelDiscriminator, NetworkDiscriminator
+from corgail_lightning.networks.spaces import Space
 from corgail_lightning.players.discriminator import (
     discriminator_loss,
     gradient_penalty,
@@ -50,7 +52,7 @@ def test_it_learns_to_score_the_experts_steps_and_endings_higher(kind, loss):
     endings = tensor([[-3.0]]), tensor([[3.0]])  # The other way round from the steps.
     for _ in range(150):
         optimiser.zero_grad()
-        discriminator_loss(network, expert, agent, endings, settings)[0].backward()
+        discriminator_loss(network, join([expert, agent]), endings, settings)[0].backward()
         optimiser.step()
     assert network(*network.inputs(expert))[0] > network(*network.inputs(agent))[0] + 0.3
     assert_close(network.score_endings(torch.cat(endings)), tensor([2.0, -2.0]), atol=0.1, rtol=0)
@@ -85,12 +87,14 @@ def test_gails_plain_reward_is_minus_log_d():
     assert_close(pay(*scores, tensor([True])), tensor([-math.log(1 / 4)]))
 
 
-def test_shifts_move_images_by_a_few_pixels():
-    images = torch.zeros(2048, 1, 9, 9)
-    images[:, :, 4, 4] = 1
-    places = shift_randomly(images, 2).nonzero()[:, 2:]
+@pytest.mark.parametrize("shape", [(1, 9, 9), (9, 9, 1), (9, 9)])
+def test_shifts_move_images_by_a_few_pixels(shape):
+    images = torch.zeros(2048, 2, 9, 9)  # Stacks of two frames.
+    images[:, 1, 4, 4] = 1
+    shifted = shift_randomly(images.view(2048, 2, *shape), Space(shape, "uint8", [0], [255]), 2)
+    places = shifted.view(images.shape)[:, 1].nonzero()[:, 1:]
     assert len(places) == 2048
-    assert places.unique().tolist() == [2, 3, 4, 5, 6]
+    assert places[:, 0].unique().tolist() == places[:, 1].unique().tolist() == [2, 3, 4, 5, 6]
 
 
 def test_a_mixture_skips_empty_samples():

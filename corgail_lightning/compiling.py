@@ -1,0 +1,63 @@
+"""`torch.compile` for a run's inner loops, which falls back to eager code if it cannot work."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import torch
+from pytorch_lightning.utilities import rank_zero_warn
+
+Result = TypeVar("Result")
+
+# Each player has a graph for each shape of input, and a process may train many runs.
+_DYNAMO = {"trace_autograd_ops": True, "recompile_limit": 64}
+_INDUCTOR = {
+    "fallback_random": True,  # Eager code's random streams, so that both give the same results.
+    "cpp_wrapper": True,  # Small networks spend as long between kernels as in them.
+    "size_asserts": False,
+}
+
+
+class Compiler:
+    """Calls functions, compiled if `enabled`, and adds up the seconds that compiling takes."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.seconds = 0.0
+        self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self._cleanup = ExitStack()
+        if enabled:
+            hooks = torch._dynamo.callback_handler
+            self._cleanup.enter_context(torch._dynamo.config.patch(_DYNAMO))
+            start, end = torch._dynamo.on_compile_start, torch._dynamo.on_compile_end
+            self._cleanup.callback(hooks.remove_start_callback, start(self._start))
+            self._cleanup.callback(hooks.remove_end_callback, end(self._end))
+
+    def _start(self, *_: Any) -> None:
+        self._started = time.perf_counter()
+
+    def _end(self, *_: Any) -> None:
+        self.seconds += time.perf_counter() - self._started
+
+    def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self.enabled:
+            try:
+                return self._compile(function)(*arguments)
+            except torch._dynamo.exc.TorchDynamoException as error:  # Nothing has run yet.
+                self.enabled = False
+                cause = str(error).strip().splitlines()[0]
+                rank_zero_warn(f"Training goes on without compilation, which failed: {cause}")
+        return function(*arguments)
+
+    def _compile(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        if function not in self._compiled:
+            self._start()
+            self._compiled[function] = torch.compile(
+                function, fullgraph=True, dynamic=False, options=dict(_INDUCTOR)
+            )
+            self._end()
+        return self._compiled[function]
+
+    def close(self) -> None:
+        self._cleanup.close()

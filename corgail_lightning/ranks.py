@@ -1,0 +1,30 @@
+"""What the processes of one run need to agree on, and what they must not share."""
+
+import torch
+from pytorch_lightning import Trainer
+from torch import Tensor
+
+
+def highest(trainer: Trainer, value: int) -> int:
+    """The largest of every rank's `value`."""
+    if trainer.world_size == 1:
+        return value
+    own = torch.tensor(value, device=trainer.strategy.root_device)
+    return int(trainer.strategy.reduce(own, None, "max"))
+
+
+def average(trainer: Trainer, values: Tensor) -> Tensor:
+    """The mean of every rank's `values`."""
+    return trainer.strategy.reduce(values, None, "mean")
+
+
+def seed_round(seed: int, round_number: int, rank: int, device: torch.device) -> int:
+    """Start the random stream of one round on one rank, and return its seed.
+
+    A checkpoint's seed and round thus hold all the random state, for any number of ranks.
+    """
+    own = hash((seed, round_number, rank)) % 2**31
+    torch.default_generator.manual_seed(own)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(own)
+    return own
