@@ -4,7 +4,5 @@ model:
   demos: hopper
   num_demos: 10
   total_steps: 1_500_000
-  rollout: {steps: 64}
   network: {log_std: -1}
-  ppo: {lr: 5.0e-4, gamma: 0.99, gae_lambda: 0.95}
-  discriminator: {steps: 8}
+  ppo: {lr: 5.0e-4, gamma: 0.99}

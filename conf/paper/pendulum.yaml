@@ -6,8 +6,10 @@ model:
   total_steps: 200_000
   game: {queue_size: 5, live_share: 0.2, regulariser: none}
   mediator: {code_size: 2}
-  ppo: {entropy: 0}
+  rollout: {steps: 32}
+  ppo: {entropy: 0, gamma: 0.95, gae_lambda: 0.9}
   discriminator:
+    steps: 4
     constraint: none
     score_penalty: 0
     shift: 0
