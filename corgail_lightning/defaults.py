@@ -1,4 +1,4 @@
-"""Default options: those for vectors, then what images change, then what an algorithm changes."""
+"""Default options: those for vectors, then what images, a mixture and an algorithm change."""
 
 from typing import Any
 
@@ -44,10 +44,18 @@ VECTORS: Table = {
         "constraint": "spectral",
         "bound": 1.5,
         "shift": 0,
+        "mask": 0.0,
         "ending_weight": 2.0,
         "standardise": True,
     },
-    "mediator": {"code_size": 2, "lr": 3e-4, "batch": 256, "entropy": 0.01},
+    "mediator": {
+        "styles": 0,
+        "shuffle_styles": False,
+        "code_size": 2,
+        "lr": 3e-4,
+        "batch": 256,
+        "entropy": 0.01,
+    },
     "game": {
         "queue_size": 5,
         "live_share": 0.5,
@@ -89,10 +97,19 @@ IMAGES: Table = {
 # Parts are encoded apart, so the heads need a hidden layer to combine them.
 IMAGES_IN_A_DICT: Table = {"network": {"hidden": [128]}}
 
+# Telling styles apart takes a sharper discriminator, and following one a more exact policy.
+MIXED_VECTORS: Table = {
+    "network": {"encoder": "whitened", "log_std": -1.5},
+    "ppo": {"lr": 3e-3},
+    "discriminator": {"bound": 3.0},
+}
+# From random play, the policy often settles on one style's behaviour for all of them.
+MIXED_WITH_ACTIONS: Table = {"cloning": {"weight": 1.0, "warm_rounds": 10}}
+
 # In tuning, cross-entropy did better with a gradient penalty than with bounded spectral norms.
 GAIL_ON_VECTORS: Table = {"discriminator": {"constraint": "none", "gradient_penalty": 1.0}}
 
-_NO_MEDIATOR: Table = {"mediator": {"code_size": 0}}
+_NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
 _TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
 
 ALGORITHMS: dict[str, Table] = {
@@ -119,14 +136,18 @@ ALGORITHMS: dict[str, Table] = {
 }
 
 
-def defaults_for(observations: Space, algorithm: str) -> Table:
+def defaults_for(
+    observations: Space, algorithm: str, mixed: bool = False, has_actions: bool = True
+) -> Table:
+    """`mixed` demonstrations show several styles."""
     if algorithm not in ALGORITHMS:
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
     layers = [VECTORS]
     if observations.has_images:
         layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
-    elif algorithm == "gail":
-        layers.append(GAIL_ON_VECTORS)
+    else:
+        layers += [MIXED_VECTORS] * mixed + [MIXED_WITH_ACTIONS] * (mixed and has_actions)
+        layers += [GAIL_ON_VECTORS] * (algorithm == "gail")
     layers.append(ALGORITHMS[algorithm])
     return {
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}

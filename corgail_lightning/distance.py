@@ -23,6 +23,7 @@ from corgail_lightning.networks.spaces import Space
 MAX_EPISODES = 64
 MAX_STEPS = 8192
 MAX_NETWORK_STEPS = 2048
+EPISODE_STEPS = 256
 CHUNK = 512
 
 
@@ -34,7 +35,7 @@ class DistanceMeter:
     """R-distances between the transitions added since the last `measure` and the demonstrations."""
 
     def __init__(self, observations: Space, actions: Space, with_actions: bool) -> None:
-        self._normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
+        self.normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
         self._thumbnail, self._with_actions = Thumbnail(observations), with_actions
         self._fourier = FourierFeatures(self._thumbnail.size + actions.size * with_actions)
         self._references: dict[str, Tensor] = {}
@@ -51,7 +52,7 @@ class DistanceMeter:
         held_out: Demonstrations | None,
     ) -> "DistanceMeter":
         meter = cls(observations, actions, training.actions is not None)
-        meter._normaliser.fit(torch.from_numpy(training.observations))
+        meter.normaliser.fit(torch.from_numpy(training.observations))
         for name, demos in (("training", training), ("held_out", held_out)):
             if demos is not None:
                 meter._references[name] = meter._embed_demos(demos)
@@ -64,12 +65,12 @@ class DistanceMeter:
         if "demo_features" not in (saved := checkpoint[ENTRY]):
             return None
         meter = cls(env.observations, env.actions, saved["demos_have_actions"])
-        meter._normaliser.load_state_dict(weights_under(checkpoint, "agent.policy.normaliser."))
+        meter.normaliser.load_state_dict(weights_under(checkpoint, "agent.policy.normaliser."))
         meter.means = saved["demo_features"]
         return meter
 
     def _embed(self, observations: np.ndarray, actions: np.ndarray | None, rows: Any) -> Tensor:
-        state = self._thumbnail(self._normaliser(torch.from_numpy(observations[rows])))
+        state = self._thumbnail(self.normaliser(torch.from_numpy(observations[rows])))
         if actions is None or not self._with_actions:
             return state_action_features(state)
         return state_action_features(state, self._codec(torch.from_numpy(actions[rows])))
@@ -82,6 +83,18 @@ class DistanceMeter:
     def mean_features(self, demos: Demonstrations) -> Tensor:
         """The mean of g. The kernel distance is the Euclidean one between two of these."""
         return self._fourier(self._embed_demos(demos)).mean(0)
+
+    def embed_episodes(
+        self, demos: Demonstrations, episodes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of g over each of some episodes, and psi of each one's first state."""
+        firsts, means = demos.starts[episodes], []
+        for first, length in zip(firsts, demos.lengths[episodes], strict=True):
+            rows = first + np.linspace(0, length - 1, min(length, EPISODE_STEPS)).astype(int)
+            means.append(
+                self._fourier(self._embed(demos.observations, demos.actions, rows)).mean(0)
+            )
+        return torch.stack(means).numpy(), self._embed(demos.observations, None, firsts).numpy()
 
     def add(self, transition: Transition) -> None:
         if (kept := transition.episodes < MAX_EPISODES).any():

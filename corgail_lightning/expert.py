@@ -53,7 +53,8 @@ class ExpertModule(OnPolicyModule):
         source = EnvSource(env, env_kwargs)
         defaults = defaults_for(source.observations, "corgail")
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
-        super().__init__(source, total_steps, 0, shared, defaults, run_dir, compile, started)
+        super().__init__(source, total_steps, shared, defaults, run_dir, compile, started)
+        self.build_agent()
         self.reward_scale = reward_scale
         scaled = [m for m in self.agent.modules() if isinstance(m, Normaliser) and m.scaled]
         size = sum(len(normaliser.mean) for normaliser in scaled)

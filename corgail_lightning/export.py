@@ -11,17 +11,18 @@ from torch import Tensor, nn
 from corgail_lightning.errors import UserError
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.spaces import Space
-from corgail_lightning.policy import TrainedPolicy
+from corgail_lightning.policy import TrainedPolicy, check_style
 from corgail_lightning.runs import refuse_existing
 
 
 class _Deterministic(nn.Module):
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, style: int) -> None:
         super().__init__()
-        self.agent = agent
+        self.agent, self.style = agent, style
 
     def forward(self, observation: Any, previous_action: Tensor, episode_start: Tensor) -> Tensor:
-        return self.agent(observation, previous_action, episode_start, True)["action"]
+        style = torch.full_like(episode_start, self.style, dtype=torch.int64)
+        return self.agent(observation, previous_action, episode_start, style, True)["action"]
 
 
 def _example(space: Space) -> Any:
@@ -30,18 +31,23 @@ def _example(space: Space) -> Any:
     return torch.zeros(2, *space.stacked_shape, dtype=getattr(torch, space.dtype))
 
 
-def export_policy(policy: TrainedPolicy, path: str | os.PathLike) -> None:
+def export_policy(policy: TrainedPolicy, path: str | os.PathLike, style: int | None = None) -> None:
     """Write a .pt2 (torch.export) or .onnx file, with the normaliser and the mediator inside.
 
-    It maps batches of (observation, previous_action, episode_start) to the likeliest action.
+    It maps batches of (observation, previous_action, episode_start) to the likeliest action, in
+    one `style`: by default the policy's pinned one, or else its commonest.
     """
     path, blueprint = Path(path), policy.blueprint
     if path.suffix not in (".pt2", ".onnx"):
         raise UserError(f"An export's name must end in .pt2 or .onnx: {path}")
     if len(policy.agents) > 1:
         raise UserError("A mixture cannot be exported; load the policy without `mixture`.")
+    style = (policy.style or 0) if style is None else style
+    check_style(blueprint, style)
     refuse_existing(path)
-    model = _Deterministic(copy.deepcopy(policy.agents[0])).cpu().eval().requires_grad_(False)
+    model = (
+        _Deterministic(copy.deepcopy(policy.agents[0]), style).cpu().eval().requires_grad_(False)
+    )
     model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     inputs = _example(blueprint.observations), _example(blueprint.actions), torch.ones(2).bool()
     batch = {0: torch.export.Dim("batch")}

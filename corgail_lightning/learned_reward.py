@@ -14,7 +14,12 @@ from corgail_lightning.networks.discriminator import DISCRIMINATORS
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.players.discriminator import mix_scores, score_steps
 from corgail_lightning.players.reward import ImitationReward
-from corgail_lightning.policy import check_spaces, policy_from_checkpoint, queue_prefixes
+from corgail_lightning.policy import (
+    check_spaces,
+    check_style,
+    policy_from_checkpoint,
+    queue_prefixes,
+)
 from corgail_lightning.settings import DiscriminatorSettings
 
 
@@ -25,9 +30,10 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
 
     Args:
         run: A checkpoint, or a run directory, which stands for its best checkpoint.
+        style: The style that is paid for, if the demonstrations had several.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], run: str | os.PathLike) -> None:
+    def __init__(self, env: gym.Env[Any, Any], run: str | os.PathLike, style: int = 0) -> None:
         super().__init__(env)
         checkpoint = read_checkpoint(run)
         saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
@@ -37,6 +43,8 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         self._blueprint = blueprint = self._agent.blueprint
         observations = Space.of(env.observation_space, "observation")
         check_spaces(blueprint, observations, Space.of(env.action_space, "action"))
+        check_style(blueprint, style)
+        self._style = torch.tensor([style])
         settings = DiscriminatorSettings(**options["discriminator"])
         prefixes, self._weights = queue_prefixes(checkpoint, "discriminator")
         with torch.random.fork_rng(devices=[]):
@@ -71,7 +79,7 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         self._previous_action = action = policy.codec.to_action(policy.codec.to_sample(action))
         first = torch.tensor([previous is None])
         previous = action if previous is None else previous
-        code, _ = self._agent.mediate(policy.features(state), previous, first, deterministic=True)
+        code, _ = self._agent.mediate(policy.features(state), previous, first, self._style, True)
         scores = score_steps(self._queue, {"observation": state, "action": action, "code": code})
         ended = torch.tensor([terminated])
         return float(

@@ -38,6 +38,7 @@ from corgail_lightning.players.policy import (
     with_advantages,
     with_cloning,
 )
+from corgail_lightning.players.styles import describe_styles, infer_styles
 from corgail_lightning.ranks import average
 from corgail_lightning.rollout import Rollout
 from corgail_lightning.settings import (
@@ -95,33 +96,37 @@ class CorGAILModule(OnPolicyModule):
     ) -> None:
         started = time.perf_counter()
         source = EnvSource(env, env_kwargs)
+        if demos is None:
+            raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
         defaults = defaults_for(source.observations, algorithm)
         mediator = resolve(MediatorSettings, "mediator", mediator, defaults)
+        share = resolve(EvaluationSettings, "evaluation", evaluation, defaults).held_out
+        training, held_out = load_and_split(demos, num_demos, share, source, demo_columns)
+        meter = DistanceMeter.of_demos(source.observations, source.actions, training, held_out)
+        labels = infer_styles(training, meter, mediator.styles)
+        if labels.any():  # Also for a method that uses no styles, so that comparisons are fair.
+            defaults = defaults_for(
+                source.observations, algorithm, True, training.actions is not None
+            )
+
+        shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
+        super().__init__(source, total_steps, shared, defaults, run_dir, compile, started)
         cloning = resolve(CloningSettings, "cloning", cloning, defaults)
         discriminator = resolve(DiscriminatorSettings, "discriminator", discriminator, defaults)
         game = resolve(GameSettings, "game", game, defaults)
-        shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
-        super().__init__(
-            source, total_steps, mediator.code_size, shared, defaults, run_dir, compile, started
-        )
         self.algorithm, self.mediator, self.cloning = algorithm, mediator, cloning
-
-        if demos is None:
-            raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
+        self.demos, self.distance_meter = training, meter
         named = os.fspath(demos) if isinstance(demos, str | os.PathLike) else None
         self._demo_options = {"demos": named, "num_demos": num_demos, "demo_columns": demo_columns}
-        share = self.evaluation.held_out
-        self.demos, held_out = load_and_split(demos, num_demos, share, source, demo_columns)
+
+        self.build_agent(mediator.code_size, describe_styles(training, labels, mediator))
+        self.agent.policy.normaliser.load_state_dict(meter.normaliser.state_dict())
         expert = ExpertData(self.demos, self.agent.blueprint)
         if not expert.has_actions and (algorithm == "bc" or cloning.weight or cloning.warm_rounds):
             raise UserError("Cloning needs actions, and these demonstrations have none.")
         if self.demos.terminated is None:
             discriminator = replace(discriminator, ending_weight=0.0)
-        self.agent.policy.normaliser.fit(expert.observations)
         self.game = Game(self.agent, expert, discriminator, game, self.ppo.gamma)
-        self.distance_meter = DistanceMeter.of_demos(
-            source.observations, source.actions, self.demos, held_out
-        )
 
     def training_step(self, rollout: Rollout, *_: Any) -> None:
         """One round of Alg. 3. The dataloader has run Alg. 1, and QueuePruning will run Alg. 2."""
@@ -244,5 +249,6 @@ class CorGAILModule(OnPolicyModule):
             **super().describe(),
             "algorithm": self.algorithm,
             "demos": len(self.demos),
+            "styles": len(self.agent.blueprint.styles),
             "demo_return_mean": None if returns is None else float(returns.mean()),
         }

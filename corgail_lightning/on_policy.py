@@ -4,7 +4,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -30,7 +30,7 @@ from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.errors import UserError
 from corgail_lightning.hardware import keep_freed_memory
-from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.agent import Agent, Blueprint, Style
 from corgail_lightning.policy import TrainedPolicy
 from corgail_lightning.ranks import seed_round
 from corgail_lightning.rollout import Rollout, RolloutCollector
@@ -76,7 +76,6 @@ class OnPolicyModule(LightningModule):
         self,
         env: EnvSource,
         total_steps: int | None,
-        code_size: int,
         sections: Mapping[str, Any],
         defaults: Table,
         run_dir: str | os.PathLike | None,
@@ -93,10 +92,8 @@ class OnPolicyModule(LightningModule):
         self.evaluation = resolve(
             EvaluationSettings, "evaluation", sections["evaluation"], defaults
         )
-        network = resolve(NetworkSettings, "network", sections["network"], defaults)
-        observations = env.observations.stacked(network.frame_stack)
+        self.network = resolve(NetworkSettings, "network", sections["network"], defaults)
         env.workers = self.rollout.workers
-        self.agent = Agent(Blueprint(observations, env.actions, code_size, network))
 
         self.compiles = compile
         self.run_dir = None if run_dir is None else Path(run_dir)
@@ -120,6 +117,11 @@ class OnPolicyModule(LightningModule):
         self._identity = uuid.uuid4().hex
 
     # What a subclass adds to.
+
+    def build_agent(self, code_size: int = 0, styles: Sequence[Style] = ()) -> None:
+        observations = self.env.observations.stacked(self.network.frame_stack)
+        blueprint = Blueprint(observations, self.env.actions, code_size, self.network, (*styles,))
+        self.agent = Agent(blueprint)
 
     def players(self) -> dict[str, nn.Module]:
         """The networks that are trained, each by its own optimiser."""
@@ -147,7 +149,7 @@ class OnPolicyModule(LightningModule):
             **self.env.to_dict(),
             "total_steps": self.total_steps,
             "rollout": asdict(self.rollout),
-            "network": asdict(self.agent.blueprint.network),
+            "network": asdict(self.network),
             "ppo": asdict(self.ppo),
             "evaluation": asdict(self.evaluation),
             "compile": self.compiles,
@@ -291,7 +293,7 @@ class OnPolicyModule(LightningModule):
 
     def on_train_start(self) -> None:
         self._threads = torch.get_num_threads()
-        small = max(self.agent.blueprint.network.hidden, default=0) <= 128
+        small = max(self.network.hidden, default=0) <= 128
         small &= not self.env.observations.has_images
         if self.env.observations.has_images:
             keep_freed_memory()

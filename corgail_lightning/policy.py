@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from corgail_lightning.checkpoints import ENTRY, read_checkpoint, weights_under
 from corgail_lightning.envs.stacking import push_history, start_history
 from corgail_lightning.errors import UserError
-from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.agent import Agent, Blueprint, Style
 from corgail_lightning.networks.spaces import Space
 
 Observation = ArrayLike | Mapping[str, ArrayLike]
-# For each environment: the previous action, the member of a mixture that plays, and the frames.
+# For each environment: the previous action, the member of a mixture that plays, the frames and
+# the style.
 State = tuple[np.ndarray, ...]
 _QUEUES = {
     "policy": ("agent.", "policies"),
@@ -30,6 +31,12 @@ class TrainedPolicy:
         self.agents = list(agents)
         self.weights = torch.tensor(weights)
         self.blueprint = agents[0].blueprint
+        self.style: int | None = None  # Set it to pin a style in every call.
+
+    @property
+    def styles(self) -> tuple[Style, ...]:
+        """The styles that were found in the demonstrations."""
+        return self.blueprint.styles
 
     @torch.no_grad()
     def predict(
@@ -38,6 +45,7 @@ class TrainedPolicy:
         state: State | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
+        style: int | None = None,
     ) -> tuple[np.ndarray, State]:
         """Act on one raw observation, or on a batch of them.
 
@@ -45,7 +53,8 @@ class TrainedPolicy:
             observation: As the environment gives it.
             state: What the last call returned; None at the start.
             episode_start: True for each environment whose episode has just begun.
-            deterministic: Take the likeliest code and action.
+            deterministic: Take the likeliest style, code and action.
+            style: Play this one of `styles`. By default, each episode draws its own.
         """
         space, actions = self.blueprint.observations, self.blueprint.actions
         batch, single = _as_batch(observation, space)
@@ -53,23 +62,31 @@ class TrainedPolicy:
         if state is None:
             frames = space.frames if space.frames > 1 else 0
             previous = np.zeros((len(batch), *actions.shape), actions.dtype)
-            state = previous, np.zeros(len(batch), int), start_history(batch, frames)
+            zeros = np.zeros(len(batch), np.int64)
+            state = previous, zeros, start_history(batch, frames), zeros
         if len(state[0]) != len(batch):
             raise UserError(f"state is for {len(state[0])} environments, not {len(batch)}.")
         if episode_start is not None:
             first |= np.asarray(episode_start, dtype=bool)
-        previous, members, history = state
+        previous, members, history, styles = state
         if space.frames > 1:
             batch = history = push_history(history, batch, first)
+        if (style := self.style if style is None else style) is not None:
+            check_style(self.blueprint, style)
+            styles = np.full(len(batch), style)
+        elif self.blueprint.style_size and first.any():
+            held, starting = _tensors(self.agents[0], styles, first)
+            styles = self.agents[0].hold_style(held, starting, deterministic).cpu().numpy()
+        inputs = batch, previous, first, styles
         if len(self.agents) == 1:
-            action = _act(self.agents[0], batch, previous, first, deterministic)
+            action = _act(self.agents[0], inputs, deterministic)
         else:
             drawn = torch.multinomial(self.weights, len(batch), replacement=True).numpy()
             members, action = np.where(first, drawn, members), np.empty_like(previous)
             for member in np.unique(members):
-                rows, agent = members == member, self.agents[member]
-                action[rows] = _act(agent, batch[rows], previous[rows], first[rows], deterministic)
-        return action[0] if single else action, (action.copy(), members, history)
+                rows = members == member
+                action[rows] = _act(self.agents[member], [x[rows] for x in inputs], deterministic)
+        return action[0] if single else action, (action.copy(), members, history, styles)
 
 
 def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]:
@@ -94,16 +111,22 @@ def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]
     return np.array(array[None] if single else array, dtype=space.dtype, order="C"), single
 
 
-def _act(
-    agent: Agent,
-    observation: np.ndarray,
-    previous_action: np.ndarray,
-    first: np.ndarray,
-    deterministic: bool,
-) -> np.ndarray:
-    device = agent.policy.codec.low.device
-    inputs = (torch.as_tensor(x, device=device) for x in (observation, previous_action, first))
-    return agent(*inputs, deterministic)["action"].cpu().numpy()
+def _tensors(agent: Agent, *arrays: np.ndarray) -> list[torch.Tensor]:
+    device = agent.style_logits.device
+    return [torch.as_tensor(array, device=device) for array in arrays]
+
+
+def _act(agent: Agent, inputs: Sequence[np.ndarray], deterministic: bool) -> np.ndarray:
+    return agent(*_tensors(agent, *inputs), deterministic)["action"].cpu().numpy()
+
+
+def check_style(blueprint: Blueprint, style: int) -> None:
+    count = blueprint.style_size or 1
+    if not isinstance(style, int | np.integer) or not 0 <= style < count:
+        raise UserError(
+            f"style is {style!r}, but this policy has {count}, numbered from 0. "
+            "`corgail styles RUN` lists them."
+        )
 
 
 def check_spaces(blueprint: Blueprint, observations: Space, actions: Space) -> None:

@@ -36,12 +36,14 @@ class _Actor:
     in_keys = ("observation", "previous_action", "first")
     out_keys = ("features", "code", "latent", "outputs", "sample", "action")
 
-    def __init__(self, agent: Agent, device: torch.device, compiler: Compiler) -> None:
+    def __init__(self, agent: Agent, envs: int, device: torch.device, compiler: Compiler) -> None:
         self.agent, self.device, self.compiler = agent, device, compiler
+        self.style = torch.zeros(envs, dtype=torch.int64, device=device)
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
         inputs = {key: carrier.get(key).to(self.device) for key in self.in_keys}
-        outputs = self.compiler(Agent.forward, self.agent, *inputs.values())
+        self.style = self.agent.hold_style(self.style, inputs["first"])
+        outputs = self.compiler(Agent.forward, self.agent, *inputs.values(), self.style)
         # The inputs are stored as moved, so a frame crosses to the device only once.
         return carrier.update({**inputs, **outputs})
 
@@ -58,7 +60,7 @@ class RolloutCollector:
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
         self._collector = Collector(
             self.env,
-            _Actor(agent, device, compiler),
+            _Actor(agent, pool.size, device, compiler),
             frames_per_batch=pool.size * steps,
             trust_policy=True,
             track_traj_ids=False,
@@ -76,24 +78,30 @@ class RolloutCollector:
         steps = {key: batch[key].flatten(0, 1) for key in (*_Actor.in_keys, *_Actor.out_keys)}
         policy = self._agent.policy
         steps["log_prob"] = policy.distribution.log_prob(steps.pop("outputs"), steps["sample"])
-        steps["value"] = policy.value(steps["features"])
+        steps["value"] = policy.value(steps["features"], steps["code"])
         values = steps["value"].view(batch.shape)
-        steps["next_value"] = self._next_values(values, terminated, truncated).flatten()
+        steps["next_value"] = self._next_values(
+            values, batch["code"], terminated, truncated
+        ).flatten()
         steps["terminated"] = terminated.flatten()
         steps["done"] = (terminated | truncated).flatten()
         return Rollout(steps, len(batch), reward.flatten())
 
-    def _next_values(self, values: Tensor, terminated: Tensor, truncated: Tensor) -> Tensor:
+    def _next_values(
+        self, values: Tensor, codes: Tensor, terminated: Tensor, truncated: Tensor
+    ) -> Tensor:
         """The value of the state that each step reached, bootstrapping through time limits."""
-        following = torch.cat([values[:, 1:], self._value(*self.env.latest)[:, None]], dim=1)
+        last = self._value(self.env.latest[0], codes[:, -1])
+        following = torch.cat([values[:, 1:], last[:, None]], dim=1)
         if cut := self.env.cut_observations:
-            following.T[truncated.T] = self._value(torch.from_numpy(np.stack(cut)))
+            reached = torch.from_numpy(np.stack(cut))
+            following.T[truncated.T] = self._value(reached, codes.transpose(0, 1)[truncated.T])
             cut.clear()
         return following.masked_fill(terminated, 0.0)
 
-    def _value(self, observation: Tensor) -> Tensor:
+    def _value(self, observation: Tensor, code: Tensor) -> Tensor:
         policy = self._agent.policy
-        return policy.value(policy.features(observation.to(self._device)))
+        return policy.value(policy.features(observation.to(self._device)), code)
 
     def close(self) -> None:
         self._collector.shutdown()

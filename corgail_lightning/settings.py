@@ -34,7 +34,8 @@ class NetworkSettings:
     """The shape of the policy and the discriminator.
 
     Args:
-        encoder: The CNN that reads images, or `flat` to hand observations straight to the heads.
+        encoder: The CNN that reads images; or `flat`, to hand observations straight to the heads;
+            or `whitened`, to decorrelate them first.
         features: Width of a CNN's output.
         hidden: Widths of the hidden layers in each head.
         activation: The policy's and the critic's, between those layers.
@@ -42,7 +43,7 @@ class NetworkSettings:
         frame_stack: How many of the latest observations the networks see.
     """
 
-    encoder: Literal["flat", "nature", "impala"] = _auto()
+    encoder: Literal["flat", "whitened", "nature", "impala"] = _auto()
     features: int = _auto(1)
     hidden: list[int] = _auto(1)
     log_std: float = _auto(-10, 3)
@@ -110,6 +111,7 @@ class DiscriminatorSettings:
             of bounded `spectral` norm, or a Euclidean `ball`.
         bound: The size of that set.
         shift: Images are shifted at random by up to this many pixels.
+        mask: The share of each image's patches that is blacked out in training.
         ending_weight: Weight of the ending score in the reward; 0 leaves endings unscored.
         standardise: Centre and scale the step scores on each round's own statistics.
     """
@@ -126,6 +128,7 @@ class DiscriminatorSettings:
     constraint: Literal["none", "clip", "spectral", "ball"] = _auto()
     bound: float = _auto()
     shift: int = _auto()
+    mask: float = _auto(0, 0.95)
     ending_weight: float = _auto()
     standardise: bool = _auto()
 
@@ -135,12 +138,17 @@ class MediatorSettings:
     """The mediator and its update.
 
     Args:
-        code_size: C, the length of a code; 0 removes the mediator.
+        styles: How many styles to split the demonstrations into. One is held through each episode.
+            0 finds the number, which is 1 for images, or unless episodes fall into clear groups.
+        shuffle_styles: Deal the styles out at random, as a control.
+        code_size: C, the length of the part of a code that is drawn at each step; 0 leaves it out.
         lr: Adam's learning rate.
         batch: Transitions in its one step per round.
         entropy: Weight of its entropy bonus.
     """
 
+    styles: int = _auto()
+    shuffle_styles: bool = _auto()
     code_size: int = _auto()
     lr: float = _auto()
     batch: int = _auto(2)

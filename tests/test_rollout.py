@@ -19,7 +19,7 @@ def collector_for(agent, env=Counter, envs=6, steps=7):
 def played():
     """An agent whose critic returns 100 + the step count, and two of its rounds joined in time."""
     agent = make_agent()
-    agent.policy.value = lambda features: 100 + features[:, 0]
+    agent.policy.value = lambda features, code: 100 + features[:, 0]
     collector = collector_for(agent)
     rounds = [collector.collect().steps for _ in range(2)]
     return agent, {

@@ -128,12 +128,13 @@ def weights(network):
     return torch.cat([weight.detach().flatten() for weight in network.parameters()])
 
 
-def make_blueprint(observations=None, actions=None, code_size=2, encoder="flat"):
+def make_blueprint(observations=None, actions=None, code_size=2, encoder="flat", styles=()):
     return Blueprint(
         Space.of(observations or Counter.observation_space, "observation"),
         Space.of(actions or Counter.action_space, "action"),
         code_size,
         NetworkSettings(encoder, 16, [16], 0.0, 1, "silu"),
+        styles,
     )
 
 

@@ -4,8 +4,10 @@ model:
   demos: circle
   total_steps: 200_000
   game: {queue_size: 5, live_share: 0.2, regulariser: none}
-  mediator: {code_size: 2}
-  ppo: {entropy: 0}
+  mediator: {styles: 1, code_size: 2}
+  network: {encoder: flat, log_std: -0.5}
+  cloning: {weight: 0, warm_rounds: 0}
+  ppo: {entropy: 0, lr: 1.0e-3}
   discriminator:
     constraint: none
     score_penalty: 0

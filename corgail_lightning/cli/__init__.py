@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("training", "imitate demonstrations"),
     "inspect": ("inspecting", "summarise demonstrations, and check them against an environment"),
     "evaluate": ("playing", "score a run's policy, and film it"),
+    "styles": ("playing", "list the styles that a run found in its demonstrations"),
     "export": ("playing", "write a run's policy for torch.export or ONNX"),
     "expert": ("training", "train a demonstrator with PPO on the environment's reward"),
     "record": ("playing", "write a policy's episodes as a Minari dataset"),

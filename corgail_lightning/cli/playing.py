@@ -1,9 +1,10 @@
-"""`corgail evaluate`, `corgail record` and `corgail export`."""
+"""`corgail evaluate`, `corgail record`, `corgail styles` and `corgail export`."""
 
 import argparse
 import json
 import pkgutil
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ def _parser(command: str, run_help: str) -> argparse.ArgumentParser:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
     parser.add_argument("--mixture", action="store_true", help="play the whole policy queue")
+    parser.add_argument("--style", type=int, help="pin one of the run's styles")
     parser.add_argument("--env", help="play in this environment, not the run's own")
     parser.add_argument("--env_kwargs", type=mapping, help="as '{distribution_mode: hard}'")
     return parser
@@ -53,6 +55,7 @@ def _open(options: argparse.Namespace) -> tuple["TrainedPolicy", "EnvSource", di
     env.workers = saved["rollout"]["workers"]
     policy = policy_from_checkpoint(checkpoint, options.mixture)
     check_spaces(policy.blueprint, env.observations, env.actions)
+    policy.style = options.style
     return policy, env, checkpoint
 
 
@@ -110,13 +113,35 @@ def _record_function(options: argparse.Namespace) -> tuple[list["Episode"], "Env
     return record_controller(controller, env, options.episodes, options.seed), env
 
 
+def styles(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="corgail styles")
+    parser.add_argument("run", help=RUN_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON list")
+    options = parser.parse_args(arguments)
+    from corgail_lightning.policy import load_policy
+
+    found = load_policy(options.run).styles
+    if options.json:
+        return print(json.dumps([asdict(style) for style in found]))
+    if not found:
+        print("This run had no demonstrations, and so has no styles.")
+    for number, style in enumerate(found):
+        earned = "" if style.return_mean is None else f", mean return {style.return_mean:.2f}"
+        examples = ", ".join(map(str, style.episodes[:8])) + ", ..." * (len(style.episodes) > 8)
+        print(
+            f"Style {number}: {style.share:.0%} of the demonstrations, mean length "
+            f"{style.length_mean:.0f}{earned} (episodes {examples})"
+        )
+
+
 def export(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="corgail export")
     parser.add_argument("run", help=RUN_HELP)
     parser.add_argument("out", type=Path, help="a new .pt2 or .onnx file")
+    parser.add_argument("--style", type=int, help="the style to play; default: the commonest")
     options = parser.parse_args(arguments)
     from corgail_lightning.export import export_policy
     from corgail_lightning.policy import load_policy
 
-    export_policy(load_policy(options.run), options.out)
+    export_policy(load_policy(options.run), options.out, options.style)
     print(f"Wrote {options.out}")

@@ -12,3 +12,8 @@ gym.register(
     entry_point="corgail_lightning.envs.circle:CircleWorld",
     max_episode_steps=128,
 )
+gym.register(
+    "corgail/HangingPendulum-v0",
+    entry_point="corgail_lightning.envs.hanging:HangingPendulum",
+    max_episode_steps=128,
+)

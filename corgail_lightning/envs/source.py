@@ -21,6 +21,16 @@ EnvFactory = Callable[..., gym.Env]
 Purpose = Literal["training", "recording", "video", "evaluation"]
 
 
+def _stream(seed: int, purpose: Purpose) -> int:
+    """No two purposes share a stream of seeds."""
+    return 4 * seed + get_args(Purpose).index(purpose)
+
+
+def episode_seeds(seed: int, purpose: Purpose, count: int) -> np.ndarray:
+    """What the Gymnasium environments of a pool are first reset with."""
+    return np.random.SeedSequence(_stream(seed, purpose)).generate_state(count)
+
+
 class EnvSource:
     """A Gymnasium id, a Procgen game or a factory, checked and ready to be instantiated."""
 
@@ -88,15 +98,14 @@ class EnvSource:
                 )
 
     def pool(self, size: int, seed: int, purpose: Purpose) -> Pool:
-        """Evaluation and video use unseen levels. No two purposes share a stream of seeds."""
-        seed = 4 * seed + get_args(Purpose).index(purpose)
+        """Evaluation and video use unseen levels."""
         if (levels := self.levels) is not None:
             if purpose in ("evaluation", "video"):
                 levels = procgen.Levels(levels.game, levels.mode, procgen.FIRST_UNSEEN_LEVEL, 2**30)
-            return procgen.make_procgen_pool(levels, size, seed)
+            return procgen.make_procgen_pool(levels, size, _stream(seed, purpose))
         filmed = purpose == "video" and isinstance(self.env, str)
         make = partial(self._make, render_mode="rgb_array") if filmed else self._make
-        seeds = np.random.SeedSequence(seed).generate_state(size)
+        seeds = episode_seeds(seed, purpose, size)
         # Episodes of fixed length would run in lockstep, and a round would see only one phase.
         limit = self.time_limit if purpose == "training" and self.time_limit else np.inf
         cuts = limit * np.arange(1, size + 1) / size

@@ -13,7 +13,8 @@ from corgail_lightning.checkpoints import read_checkpoint
 from corgail_lightning.demos import fit_to_environment, load_demos
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.envs.circle import circle_report
+from corgail_lightning.envs.circle import circle_distances, circle_report
+from corgail_lightning.envs.hanging import arrival_sides
 from corgail_lightning.evaluation import evaluate, record, seeded
 from corgail_lightning.networks.mediator import code_log_density
 from corgail_lightning.policy import TrainedPolicy, policy_from_checkpoint
@@ -22,7 +23,7 @@ Rows = list[dict[str, Any]]
 
 CURVE_POINTS = 25
 SAMPLING_DRAWS = 200
-CIRCLE_EPISODES, CIRCLE_PATHS = 300, 12
+MODE_EPISODES, CIRCLE_PATHS = 300, 12
 MEDIATOR_EPISODES, MEDIATOR_STEPS = 32, 60
 
 
@@ -98,13 +99,48 @@ def sampling(run_dir: Path) -> Rows:
     return [{"steps": count * float(lengths.mean()), "error": float(errors.norm(dim=1).mean())}]
 
 
+def _played(run_dir: Path, episodes: int, style: int | None = None) -> np.ndarray:
+    """Observations, [episodes, time, size], in a task whose episodes have one length."""
+    policy, env = _open(run_dir / runs.LAST)
+    policy.style = style
+    played = record(policy, env, episodes, purpose="evaluation")
+    return np.stack([episode.observations[1:] for episode in played])
+
+
 def _circle_paths(run_dir: Path, episodes: int) -> np.ndarray:
-    played = record(*_open(run_dir / runs.LAST), episodes, purpose="evaluation")
-    return np.stack([episode.observations[1:, -2:] for episode in played])
+    return _played(run_dir, episodes)[..., -2:]
 
 
 def circles(run_dir: Path) -> Rows:
-    return [circle_report(_circle_paths(run_dir, CIRCLE_EPISODES))]
+    return [circle_report(_circle_paths(run_dir, MODE_EPISODES))]
+
+
+def _nearest_circles(observations: np.ndarray) -> np.ndarray:
+    return circle_distances(observations[..., -2:]).mean(1).argmin(1)
+
+
+# For scoring only: each mixture task's true mode of an episode, and the modes that there are.
+_MODES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], list[int]]] = {
+    "corgail/CircleWorld-v0": (_nearest_circles, [0, 1, 2]),
+    "corgail/HangingPendulum-v0": (arrival_sides, [-1, 1]),
+}
+
+
+def modes(run_dir: Path) -> Rows:
+    """The rarest mode's share, and how often a pinned style gives its demonstrations' mode."""
+    checkpoint = read_checkpoint(run_dir / runs.LAST)
+    saved, styles = checkpoint["hyper_parameters"], policy_from_checkpoint(checkpoint).styles
+    if saved["env"] not in _MODES:
+        return []
+    mode_of, known = _MODES[saved["env"]]
+    demos, free = load_demos(saved["demos"]), _played(run_dir, MODE_EPISODES)
+    shown = mode_of(demos.observations.reshape(len(demos), -1, demos.observations.shape[-1]))
+    obeyed = 0.0
+    for number, style in enumerate(styles):
+        pinned = _played(run_dir, MODE_EPISODES // 3, number) if len(styles) > 1 else free
+        obeyed += style.share * np.mean(mode_of(pinned)[:, None] == shown[style.episodes])
+    row = {"rarest": min(np.mean(mode_of(free) == mode) for mode in known), "obeyed": obeyed}
+    return [row | (circle_report(free[..., -2:]) if mode_of is _nearest_circles else {})]
 
 
 def paths(run_dir: Path) -> Rows:
@@ -163,6 +199,7 @@ MEASURES: dict[str, Callable[[Path], Rows]] = {
     "gradients": _curves("discriminator/projected_gradient_norm", "policy/gradient_norm"),
     "sampling": sampling,
     "circles": circles,
+    "modes": modes,
     "paths": paths,
     "mediator": mediator,
 }

@@ -56,11 +56,15 @@ class ActionCodec(nn.Module):
         return one_hot(action, self.space) if self.space.discrete else self.to_sample(action)
 
 
+def draw_category(logits: Tensor, deterministic: bool) -> Tensor:
+    if not deterministic:  # The Gumbel-max trick; torch.multinomial would sync with the host.
+        logits = logits - logits.new_empty(logits.shape).exponential_().log_()
+    return logits.argmax(-1)
+
+
 class Categorical(nn.Module):
     def sample(self, outputs: Tensor, deterministic: bool) -> Tensor:
-        if not deterministic:  # The Gumbel-max trick; torch.multinomial would sync with the host.
-            outputs = outputs - torch.empty_like(outputs).exponential_().log_()
-        return outputs.argmax(-1)
+        return draw_category(outputs, deterministic)
 
     def log_prob(self, outputs: Tensor, sample: Tensor) -> Tensor:
         return outputs.log_softmax(-1).gather(-1, sample[:, None])[:, 0]

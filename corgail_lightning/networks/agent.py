@@ -3,13 +3,30 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from corgail_lightning.batch import Batch
+from corgail_lightning.networks.actions import draw_category
 from corgail_lightning.networks.mediator import Mediator, draw_latent
 from corgail_lightning.networks.policy import Policy
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
+
+
+@dataclass(frozen=True)
+class Style:
+    """One way in which the demonstrations play.
+
+    Args:
+        share: Of the demonstrations, and so of the policy's episodes unless a style is pinned.
+        episodes: The demonstrations in this style, counted from 0.
+    """
+
+    share: float
+    episodes: list[int]
+    length_mean: float
+    return_mean: float | None
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,16 @@ class Blueprint:
     actions: Space
     code_size: int
     network: NetworkSettings
+    styles: tuple[Style, ...] = ()
+
+    @property
+    def style_size(self) -> int:
+        """A code starts with its style, one-hot, unless there is only one."""
+        return len(self.styles) if len(self.styles) > 1 else 0
+
+    @property
+    def code_width(self) -> int:
+        return self.style_size + self.code_size
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -31,40 +58,61 @@ class Blueprint:
             Space.from_dict(saved["actions"]),
             saved["code_size"],
             NetworkSettings(**saved["network"]),
+            tuple(Style(**style) for style in saved["styles"]),
         )
 
 
 class Agent(nn.Module):
+    """A code has two parts: the *style*, held through an episode, and one drawn at each step."""
+
+    style_logits: Tensor
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
-        actions, code_size = blueprint.actions, blueprint.code_size
-        self.policy = Policy(blueprint.observations, actions, code_size, blueprint.network)
-        self.mediator = (
-            Mediator(self.policy.feature_size, actions.size, code_size) if code_size else None
-        )
+        actions, size, held = blueprint.actions, blueprint.code_size, blueprint.style_size
+        self.policy = Policy(blueprint.observations, actions, held, size, blueprint.network)
+        self.mediator = Mediator(self.policy.feature_size, actions.size, size) if size else None
+        shares = torch.tensor([style.share for style in blueprint.styles[:held]])
+        self.register_buffer("style_logits", shares.log(), persistent=False)
+
+    def hold_style(self, style: Tensor, first: Tensor, deterministic: bool = False) -> Tensor:
+        """The mediator's memory. A new episode draws a style, in the demonstrations' shares."""
+        if not self.blueprint.style_size:
+            return style
+        drawn = draw_category(self.style_logits.expand(len(style), -1), deterministic)
+        return torch.where(first, drawn, style)
 
     def mediate(
-        self, features: Tensor, previous_action: Tensor, first: Tensor, deterministic: bool = False
+        self,
+        features: Tensor,
+        previous_action: Tensor,
+        first: Tensor,
+        style: Tensor,
+        deterministic: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """Codes and their latents. The code is zero on an episode's first step (Alg. 1)."""
-        if self.mediator is None:
-            empty = features[:, :0]
-            return empty, empty
-        mean, log_std = self.mediator(features, self.policy.codec(previous_action))
-        latent = mean if deterministic else draw_latent(mean, log_std)
-        return latent.tanh().masked_fill(first[:, None], 0.0), latent
+        """Codes and their latents. The drawn part is zero on an episode's first step (Alg. 1)."""
+        code = latent = features[:, :0]
+        if self.mediator is not None:
+            mean, log_std = self.mediator(features, self.policy.codec(previous_action))
+            latent = mean if deterministic else draw_latent(mean, log_std)
+            code = latent.tanh().masked_fill(first[:, None], 0.0)
+        if count := self.blueprint.style_size:
+            held = style[:, None] == torch.arange(count, device=style.device)
+            code = torch.cat([held.float(), code], -1)
+        return code, latent
 
     def forward(
         self,
         observation: Tensor,
         previous_action: Tensor,
         first: Tensor,
+        style: Tensor,
         deterministic: bool = False,
     ) -> Batch:
         """One step of Alg. 1: the mediator's code, then the policy's action."""
         features = self.policy.features(observation)
-        code, latent = self.mediate(features, previous_action, first, deterministic)
+        code, latent = self.mediate(features, previous_action, first, style, deterministic)
         outputs = self.policy(features, code)
         sample = self.policy.distribution.sample(outputs, deterministic)
         return {

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from corgail_lightning.batch import Batch
 from corgail_lightning.networks.actions import ActionCodec
 from corgail_lightning.networks.agent import Blueprint
-from corgail_lightning.networks.encoders import make_encoder, mlp
+from corgail_lightning.networks.encoders import in_style, make_encoder, mlp
 from corgail_lightning.networks.features import (
     FOURIER_FEATURES,
     FourierFeatures,
@@ -22,8 +22,8 @@ class Discriminator(nn.Module):
     """Scores steps, and with a second head scores endings by the state before the last action.
 
     Args:
-        sees_actions: False for demonstrations without actions. Codes are then hidden as well,
-            because the mediator needs the previous action to give the expert one.
+        sees_actions: False for demonstrations without actions. Only a code's style is then seen,
+            because the mediator needs the previous action to give the expert the rest.
     """
 
     encoder: nn.Module
@@ -33,6 +33,7 @@ class Discriminator(nn.Module):
     def __init__(self, blueprint: Blueprint, sees_actions: bool) -> None:
         super().__init__()
         self.sees_actions = sees_actions
+        self.style_size = blueprint.style_size
         self.normaliser = Normaliser(blueprint.observations)
         self.codec = ActionCodec(blueprint.actions)
 
@@ -45,7 +46,8 @@ class Discriminator(nn.Module):
         action, code = self.codec(steps["action"]), steps["code"]
         if self.sees_actions:
             return action, code
-        return torch.full_like(action, 1 / action.shape[1]), torch.zeros_like(code)
+        held = torch.arange(code.shape[1], device=code.device) < self.style_size
+        return torch.full_like(action, 1 / action.shape[1]), code * held
 
     def forward(self, state: Tensor, action: Tensor, code: Tensor) -> Tensor:
         return self.score_steps(self.encoder(state), action, code)
@@ -63,12 +65,15 @@ class NetworkDiscriminator(Discriminator):
     def __init__(self, blueprint: Blueprint, sees_actions: bool = True) -> None:
         super().__init__(blueprint, sees_actions)
         actions, hidden = blueprint.actions, blueprint.network.hidden
-        self.encoder, width = make_encoder(blueprint.observations, blueprint.network)
-        inputs = width + blueprint.code_size + (0 if actions.discrete else actions.size)
+        self.encoder, width = make_encoder(
+            blueprint.observations, blueprint.network, self.style_size or 1
+        )
+        inputs = width + blueprint.code_width + (0 if actions.discrete else actions.size)
         self.step_head = mlp(inputs, hidden, actions.size if actions.discrete else 1, 0.1, nn.ReLU)
         self.ending_head = mlp(width, hidden, 1, 0.1, nn.ReLU)
 
     def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:
+        features = in_style(self.encoder, features, code[:, : self.style_size])
         if self.codec.space.discrete:
             return (self.step_head(torch.cat([features, code], -1)).float() * action).sum(-1)
         return self.step_head(torch.cat([features, action, code], -1)).float()[:, 0]
@@ -80,7 +85,9 @@ class KernelDiscriminator(Discriminator):
     def __init__(self, blueprint: Blueprint, sees_actions: bool = True) -> None:
         super().__init__(blueprint, sees_actions)
         self.encoder = thumbnail = Thumbnail(blueprint.observations)
-        self.step_head = _kernel_head(thumbnail.size + blueprint.actions.size + blueprint.code_size)
+        self.step_head = _kernel_head(
+            thumbnail.size + blueprint.actions.size + blueprint.code_width
+        )
         self.ending_head = _kernel_head(thumbnail.size)
 
     def score_steps(self, features: Tensor, action: Tensor, code: Tensor) -> Tensor:

@@ -12,6 +12,9 @@ from corgail_lightning.networks.normaliser import PartWise
 from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import NetworkSettings
 
+SMALLEST_VARIANCE = 1e-5  # So that whitening does not blow up rounding errors.
+WHITENED_LIMIT = 5.0
+
 
 def orthogonal(layer: nn.Linear | nn.Conv2d, gain: float = math.sqrt(2)) -> nn.Module:
     nn.init.orthogonal_(layer.weight, gain)
@@ -68,6 +71,44 @@ class _FlattenChannelsLast(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
+class Whitening(nn.Module):
+    """Decorrelates the inputs (ZCA), so that small departures from the demonstrations stand out.
+
+    Each style has regularities of its own, so there is one view of the inputs for each.
+    """
+
+    matrix: Tensor
+    offset: Tensor
+
+    def __init__(self, size: int, views: int) -> None:
+        super().__init__()
+        self.register_buffer("matrix", torch.eye(size).repeat(1, views))
+        self.register_buffer("offset", torch.zeros(size * views))
+
+    def fit(self, groups: Sequence[Tensor]) -> None:
+        views = zip(
+            groups, self.matrix.chunk(len(groups), 1), self.offset.chunk(len(groups)), strict=True
+        )
+        for inputs, matrix, offset in views:
+            inputs = inputs.double()
+            centred = inputs - inputs.mean(0)
+            variances, axes = torch.linalg.eigh(centred.T @ centred / len(inputs))
+            matrix.copy_(axes * (variances + SMALLEST_VARIANCE).rsqrt() @ axes.T)
+            offset.copy_(-inputs.mean(0).float() @ matrix)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            whitened = torch.addmm(self.offset, inputs.float(), self.matrix)
+        return whitened.clamp(-WHITENED_LIMIT, WHITENED_LIMIT)
+
+
+def in_style(encoder: nn.Module, features: Tensor, style: Tensor) -> Tensor:
+    """Of a whitening's views, leave only that of the one-hot `style`."""
+    if not isinstance(encoder, Whitening) or not style.shape[1]:
+        return features
+    return (features.unflatten(1, (style.shape[1], -1)) * style[..., None]).flatten(1)
+
+
 def _part_encoder(space: Space, settings: NetworkSettings) -> nn.Module:
     """Every part gets as many features, of one scale. Otherwise a CNN drowns out the vectors."""
     if space.image_shape is None:
@@ -77,10 +118,14 @@ def _part_encoder(space: Space, settings: NetworkSettings) -> nn.Module:
     )
 
 
-def make_encoder(space: Space, settings: NetworkSettings) -> tuple[nn.Module, int]:
+def make_encoder(space: Space, settings: NetworkSettings, styles: int = 1) -> tuple[nn.Module, int]:
     """A network over the normaliser's output, and the number of features that it gives."""
     if settings.encoder == "flat":
         return nn.Flatten(), space.size
+    if settings.encoder == "whitened" and not space.has_images:
+        return Whitening(space.size, styles), space.size * styles
+    if settings.encoder == "whitened":
+        raise UserError("network.encoder is 'whitened', which reads vectors. Use 'nature'.")
     if space.parts and space.has_images:
         parts = [_part_encoder(part, settings) for part in space.parts.values()]
         return PartWise(space, parts), len(parts) * settings.features

@@ -10,11 +10,9 @@ from corgail_lightning.game.distance import clip_singular_values
 from corgail_lightning.game.rewards import ending_loss
 from corgail_lightning.game.utilities import cross_entropy_utility, wasserstein_utility
 from corgail_lightning.networks.discriminator import Discriminator, Inputs
-from corgail_lightning.networks.spaces import Space
 from corgail_lightning.settings import DiscriminatorSettings
 
 STEP_KEYS = ("observation", "action", "code")
-SHIFT_GROUP = 32  # Frames that share one shift. A shift for each frame costs ten times as much.
 
 
 def discriminator_loss(
@@ -56,14 +54,6 @@ def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
         points.append(first.lerp(second, share.view(-1, *[1] * (part.dim() - 1))).requires_grad_())
     gradients = torch.autograd.grad(discriminator(*points).sum(), points, create_graph=True)
     return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / len(share)
-
-
-def shift_randomly(frames: Tensor, space: Space, pixels: int) -> Tensor:
-    """Roll a batch of raw images by up to `pixels` each way."""
-    axes = (-3, -2) if len(space.shape) == 3 and not space.channels_first else (-2, -1)
-    groups = frames.split(SHIFT_GROUP)
-    shifts = torch.randint(-pixels, pixels + 1, (len(groups), 2)).tolist()
-    return torch.cat([g.roll(shift, axes) for g, shift in zip(groups, shifts, strict=True)])
 
 
 @torch.no_grad()

@@ -20,6 +20,10 @@ class ExpertData:
         self._actions = torch.from_numpy(actions)
         self._frames = blueprint.observations.frames
         self._episode_starts = torch.from_numpy(demos.starts.repeat(demos.lengths))
+        styles = np.zeros(len(demos), np.int64)
+        for number, style in enumerate(blueprint.styles):
+            styles[style.episodes] = number
+        self._styles = torch.from_numpy(styles.repeat(demos.lengths))
         known = demos.terminated
         ended = np.zeros(len(demos), dtype=bool) if known is None else known
         self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[ended])
@@ -33,6 +37,11 @@ class ExpertData:
         history = history.maximum(self._episode_starts[rows, None])
         return self.observations.index_select(0, history.flatten()).unflatten(0, history.shape)
 
+    def by_style(self, limit: int) -> list[Tensor]:
+        """At most `limit` observations of each style, evenly spaced."""
+        groups = [(self._styles == style).nonzero()[:, 0] for style in self._styles.unique()]
+        return [self._observe(rows[:: -(-len(rows) // limit)]) for rows in groups]
+
     def draw(self, count: int, device: torch.device) -> Batch:
         rows = torch.randint(len(self._actions), (count,))
         steps = {
@@ -40,6 +49,7 @@ class ExpertData:
             "action": self._actions[rows],
             "previous_action": self._actions[rows - 1],  # Unused on a first step.
             "first": rows == self._episode_starts[rows],
+            "style": self._styles[rows],
         }
         return move(steps, device)
 
@@ -47,10 +57,9 @@ class ExpertData:
     def draw_with_codes(self, count: int, agent: Agent, device: torch.device) -> Batch:
         """Codes come from the live mediator. Borrowed ones would give the expert away."""
         steps = self.draw(count, device)
-        if agent.mediator is None:
-            return {**steps, "code": torch.empty(count, 0, device=device)}
-        features = agent.policy.features(steps["observation"])
-        code, _ = agent.mediate(features, steps["previous_action"], steps["first"])
+        unread = torch.empty(count, 0, device=device)
+        features = unread if agent.mediator is None else agent.policy.features(steps["observation"])
+        code, _ = agent.mediate(features, steps["previous_action"], steps["first"], steps["style"])
         return {**steps, "code": code}
 
     def draw_endings(self, count: int, device: torch.device) -> Tensor:

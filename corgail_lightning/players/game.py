@@ -10,13 +10,14 @@ from corgail_lightning.descent import Descend
 from corgail_lightning.game.utilities import Utilities
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
+from corgail_lightning.networks.encoders import Whitening
+from corgail_lightning.players.augmentation import augment
 from corgail_lightning.players.discriminator import (
     STEP_KEYS,
     discriminator_loss,
     mix_scores,
     project,
     score_steps,
-    shift_randomly,
 )
 from corgail_lightning.players.expert import ExpertData
 from corgail_lightning.players.policy import policy_utilities
@@ -30,6 +31,8 @@ from corgail_lightning.players.queues import (
 )
 from corgail_lightning.players.reward import Average, ImitationReward
 from corgail_lightning.settings import DiscriminatorSettings, GameSettings
+
+WHITENING_SAMPLE = 2**16
 
 
 class Game(nn.Module):
@@ -50,6 +53,9 @@ class Game(nn.Module):
         kind = DISCRIMINATORS[settings.model]
         self.discriminator: Discriminator = kind(agent.blueprint, expert.has_actions)
         self.discriminator.normaliser.load_state_dict(agent.policy.normaliser.state_dict())
+        for encoder in (agent.policy.encoder, self.discriminator.encoder):
+            if isinstance(encoder, Whitening):
+                encoder.fit(list(map(agent.policy.normaliser, expert.by_style(WHITENING_SAMPLE))))
         project(self.discriminator, settings)
         self.queues = Queues(agent, self.discriminator, game)
         self.pay = ImitationReward(settings, gamma, expert.termination_rate)
@@ -103,18 +109,12 @@ class Game(nn.Module):
         endings = draw_mixture([s["endings"] for s in self.samples], weights, count)["observation"]
         expert_endings = self.expert.draw_endings(len(endings), self.device)
 
-        def share(values: Tensor, move: int, shifted: bool = True) -> Tensor:
-            """Every n-th row, which keeps the mixture's proportions."""
-            space = self.discriminator.normaliser.space
-            if shifted and settings.shift and space.image_shape:
-                return shift_randomly(values[move::moves], space, settings.shift)
-            return values[move::moves].contiguous()
-
-        for move in range(moves):
-            yield (
-                {key: share(value, move, key == "observation") for key, value in steps.items()},
-                (share(expert_endings, move), share(endings, move)),
-            )
+        space = self.discriminator.normaliser.space
+        for move in range(moves):  # Every n-th row keeps the mixture's proportions.
+            batch = {key: value[move::moves].contiguous() for key, value in steps.items()}
+            seen = batch["observation"], expert_endings[move::moves], endings[move::moves]
+            batch["observation"], first, second = (augment(x, space, settings) for x in seen)
+            yield batch, (first.contiguous(), second.contiguous())
 
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)

@@ -39,7 +39,9 @@ def ppo_loss(
     outputs = policy(features, steps["code"])
     log_ratio = policy.distribution.log_prob(outputs, steps["sample"]) - steps["log_prob"]
     surrogate = clipped_surrogate(log_ratio, steps["advantage"], settings.clip).mean()
-    value_loss = torch.nn.functional.mse_loss(policy.value(features), steps["target"])
+    value_loss = torch.nn.functional.mse_loss(
+        policy.value(features, steps["code"]), steps["target"]
+    )
     entropy = policy.distribution.entropy(outputs)
     loss = settings.value_weight * value_loss - surrogate
     if settings.entropy:
@@ -62,7 +64,9 @@ def cloning_loss(agent: Agent, expert: Batch) -> tuple[Tensor, Batch]:
     policy = agent.policy
     features = policy.features(expert["observation"])
     with torch.no_grad():
-        code, _ = agent.mediate(features, expert["previous_action"], expert["first"])
+        code, _ = agent.mediate(
+            features, expert["previous_action"], expert["first"], expert["style"]
+        )
     loss = -policy.log_prob(features, code, policy.codec.to_sample(expert["action"])).mean()
     return loss, {"policy/cloning_loss": loss}
 

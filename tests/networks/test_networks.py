@@ -64,7 +64,7 @@ def test_cnns_read_channels_last_frames_in_any_layout(encoder, shape):
     frames = torch.randint(256, (2, *shape), dtype=torch.uint8)
     with torch.autocast("cpu", torch.bfloat16):
         inputs = agent.policy.normaliser(frames)
-        acted = agent(frames, torch.zeros(2).long(), torch.zeros(2).bool())
+        acted = agent(frames, torch.zeros(2).long(), torch.zeros(2).bool(), torch.zeros(2).long())
     assert inputs.dtype == torch.bfloat16
     assert inputs.is_contiguous(memory_format=torch.channels_last)
     assert acted["outputs"].dtype == torch.float32

@@ -34,7 +34,7 @@ def test_the_mediator_learns_a_planted_preference_that_depends_on_the_state():
     steps = {"features": side[:, None], "previous_action": 0 * side.long(), "first": side > 9}
     for _ in range(100):
         with torch.no_grad():
-            code, latent = agent.mediate(*steps.values())
+            code, latent = agent.mediate(*steps.values(), style=None)
         reward = -((code[:, 0] - 0.5 * side) ** 2)
         optimiser.zero_grad()
         mediator_loss(agent, {**steps, "latent": latent}, reward, 0.01)[0].backward()

@@ -11,11 +11,11 @@ from corgail_lightning.batch import join
 from corgail_lightning.defaults import VECTORS
 from corgail_lightning.networks.discriminator import KernelDiscriminator, NetworkDiscriminator
 from corgail_lightning.networks.spaces import Space
+from corgail_lightning.players.augmentation import mask_randomly, shift_randomly
 from corgail_lightning.players.discriminator import (
     discriminator_loss,
     gradient_penalty,
     project,
-    shift_randomly,
 )
 from corgail_lightning.players.queues import draw_mixture, payoff_matrix
 from corgail_lightning.players.reward import ImitationReward
@@ -95,6 +95,17 @@ def test_shifts_move_images_by_a_few_pixels(shape):
     places = shifted.view(images.shape)[:, 1].nonzero()[:, 1:]
     assert len(places) == 2048
     assert places[:, 0].unique().tolist() == places[:, 1].unique().tolist() == [2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 12), (8, 12, 3), (8, 12)])
+def test_masks_hide_whole_patches_in_every_frame_and_colour(shape):
+    images = torch.ones(500, 2, *shape, dtype=torch.uint8)
+    masked = mask_randomly(images, Space(shape, "uint8", [0], [255]), 0.75)
+    masked = masked.movedim(-1, 2) if shape[-1] == 3 else masked
+    patches = masked.reshape(500, -1, 4, 2, 4, 3).float().mean((1, 3, 5))
+    assert patches.unique().tolist() == [0, 1]
+    assert patches.mean() == pytest.approx(0.25, abs=0.02)
+    assert patches.std(0).min() > 0.3
 
 
 def test_a_mixture_skips_empty_samples():
