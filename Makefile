@@ -2,14 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 CONFIG ?= conf/coinrun.yaml
 BIN = $(VENV)/bin
+PEER = $(VENV)/peer
 
-.PHONY: train test lint install
+.PHONY: train test benchmark lint install
 
 train: install
 	$(BIN)/python train.py --config $(CONFIG) $(ARGS)
 
 test: lint $(VENV)/openai-procgen
 	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 $(ARGS)
+
+benchmark: install $(PEER)/installed
+	$(BIN)/python benchmarks/compare.py $(PEER)/bin/python $(ARGS)
+
+$(PEER)/installed: benchmarks/peer-requirements.txt | $(VENV)/openai-procgen
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/python -m pip install --quiet --requirement $<
+	cd $(PEER)/lib/python*/site-packages && echo $(abspath $(VENV)/openai-procgen) > procgen.pth
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .
