@@ -39,11 +39,12 @@ def read_checkpoint(path: str | os.PathLike) -> dict[str, Any]:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except _DAMAGE as error:
         raise UserError(f"{file} is damaged, or is not a checkpoint of this package.") from error
-    check_format(checkpoint, str(file))
+    upgrade(checkpoint, str(file))
     return checkpoint
 
 
-def check_format(checkpoint: Any, name: str) -> None:
+def upgrade(checkpoint: Any, name: str) -> None:
+    """Check that it is one of ours, and bring it to the present format."""
     if not isinstance(checkpoint, dict) or ENTRY not in checkpoint:
         raise UserError(f"{name} is not a checkpoint of this package.")
     if (version := checkpoint[ENTRY]["format_version"]) > FORMAT_VERSION:
@@ -51,6 +52,21 @@ def check_format(checkpoint: Any, name: str) -> None:
             f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade corgail-lightning."
         )
+    if version == 1:
+        _from_version_1(checkpoint)
+
+
+def _from_version_1(checkpoint: dict[str, Any]) -> None:
+    """It had tanh policies, no styles or masks, and its progress beside the blueprint."""
+    saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
+    saved["format_version"], saved["blueprint"]["styles"] = 2, ()
+    saved["blueprint"]["network"]["activation"] = options["network"]["activation"] = "tanh"
+    if "mediator" in options:
+        options["mediator"] |= {"styles": 1, "shuffle_styles": False}
+        options["discriminator"]["mask"] = 0.0
+    progress = {name: saved[name] for name in ("seed", "round", "env_steps", "last_evaluation")}
+    progress |= {"seconds": {**saved["seconds"], "compile": 0.0}, "phase_seconds": {}}
+    checkpoint["state_dict"]["_extra_state"] = {**progress, "identity": None, "run_dir": None}
 
 
 def weights_under(checkpoint: dict[str, Any], prefix: str) -> dict[str, Any]:

@@ -351,7 +351,14 @@ class OnPolicyModule(LightningModule):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_format(checkpoint, "The checkpoint")
+        checkpoints.upgrade(checkpoint, "The checkpoint")
+        saved = checkpoint[checkpoints.ENTRY]["blueprint"]["network"]
+        for name, value in asdict(self.network).items():
+            if name != "log_std" and saved[name] != value:
+                raise UserError(
+                    f"The checkpoint holds other networks: its network.{name} is {saved[name]!r}, "
+                    f"not {value!r}. Resume with that value."
+                )
         shapes = [
             {key: getattr(value, "shape", None) for key, value in weights.items()}
             for weights in (checkpoint["state_dict"], self.state_dict())
