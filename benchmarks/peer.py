@@ -20,7 +20,7 @@ from imitation.util import logger
 from imitation.util.networks import RunningNorm
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import NatureCNN
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 ACTIVATIONS = {"tanh": torch.nn.Tanh, "silu": torch.nn.SiLU}
 
@@ -110,8 +110,6 @@ def make_gail(job: dict[str, Any]) -> GAIL:
         custom_logger=logger.configure(job["folder"], []),
         allow_variable_horizon=True,
     )
-    if job.get("normalise_reward"):
-        learner.set_env(VecNormalize(gail.venv_train, norm_obs=False, gamma=ppo["gamma"]))
     return gail
 
 
@@ -128,8 +126,8 @@ def mean_return(learner: PPO, env_id: str, seeds: list[int]) -> float:
 
 
 def main(job: dict[str, Any]) -> None:
-    if job.get("threads"):
-        torch.set_num_threads(job["threads"])
+    if job["model"]["env"] != "coinrun":
+        torch.set_num_threads(1)  # Small networks are faster on one thread, for the peer too.
     gail, model = make_gail(job), job["model"]
     learner, ppo, times = gail.gen_algo, model["ppo"], model["evaluation"]["times"]
     phases = dict.fromkeys(("rollout", "policy", "discriminator"), 0.0)

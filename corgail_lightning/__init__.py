@@ -1,7 +1,8 @@
 """Correlated adversarial imitation learning on PyTorch Lightning."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from corgail_lightning.importing import import_quickly
 
 if TYPE_CHECKING:
     from corgail_lightning.callbacks import FTPLNoise, MediatorReward, QueuePruning
@@ -54,4 +55,4 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_quickly(f"{__name__}.{_HOMES[name]}"), name)

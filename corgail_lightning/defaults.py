@@ -1,7 +1,8 @@
-"""Default options: those for vectors, then what images, a mixture and an algorithm change."""
+"""Default options: those for vectors, then what images, the data and an algorithm change."""
 
 from typing import Any
 
+from corgail_lightning.demos import Demonstrations
 from corgail_lightning.errors import UserError
 from corgail_lightning.networks.spaces import Space
 
@@ -94,6 +95,10 @@ IMAGES: Table = {
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
 
+# A discriminator would learn so few frames by heart. Its ending score still carries over.
+FEW_EPISODES = 100
+FEW_IMAGES: Table = {"discriminator": {"shift": 6, "mask": 0.75, "ending_weight": 6.0}}
+
 # Parts are encoded apart, so the heads need a hidden layer to combine them.
 IMAGES_IN_A_DICT: Table = {"network": {"hidden": [128]}}
 
@@ -137,16 +142,20 @@ ALGORITHMS: dict[str, Table] = {
 
 
 def defaults_for(
-    observations: Space, algorithm: str, mixed: bool = False, has_actions: bool = True
+    observations: Space, algorithm: str, demos: Demonstrations | None = None, mixed: bool = False
 ) -> Table:
-    """`mixed` demonstrations show several styles."""
+    """`mixed` says that the demonstrations show several styles."""
     if algorithm not in ALGORITHMS:
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
     layers = [VECTORS]
     if observations.has_images:
-        layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
+        few = demos is not None and len(demos) < FEW_EPISODES
+        layers += (
+            [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES, *[FEW_IMAGES] * few]
+        )
     else:
-        layers += [MIXED_VECTORS] * mixed + [MIXED_WITH_ACTIONS] * (mixed and has_actions)
+        with_actions = demos is not None and demos.actions is not None
+        layers += [MIXED_VECTORS, *[MIXED_WITH_ACTIONS] * with_actions] * mixed
         layers += [GAIL_ON_VECTORS] * (algorithm == "gail")
     layers.append(ALGORITHMS[algorithm])
     return {

@@ -104,10 +104,8 @@ class CorGAILModule(OnPolicyModule):
         training, held_out = load_and_split(demos, num_demos, share, source, demo_columns)
         meter = DistanceMeter.of_demos(source.observations, source.actions, training, held_out)
         labels = infer_styles(training, meter, mediator.styles)
-        if labels.any():  # Also for a method that uses no styles, so that comparisons are fair.
-            defaults = defaults_for(
-                source.observations, algorithm, True, training.actions is not None
-            )
+        # A method that uses no styles gets a mixture's defaults too, so that comparisons are fair.
+        defaults = defaults_for(source.observations, algorithm, training, bool(labels.any()))
 
         shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
         super().__init__(source, total_steps, shared, defaults, run_dir, compile, started)

@@ -1,12 +1,14 @@
 """The `corgail` command. Each subcommand imports its own libraries, so that help is quick."""
 
 import argparse
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
 
 from corgail_lightning.errors import UserError
+from corgail_lightning.importing import import_quickly
 
 # Name: the module that holds a function of that name, and a summary.
 COMMANDS = {
@@ -36,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if "" not in sys.path:  # So that `module:Id` finds a module in the working directory.
         sys.path.append("")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    atexit.register(gc.freeze)  # Or Python spends a second on collecting the libraries.
     try:
-        getattr(import_module(f"{__name__}.{COMMANDS[command][0]}"), command)(arguments[1:])
+        getattr(import_quickly(f"{__name__}.{COMMANDS[command][0]}"), command)(arguments[1:])
     except UserError as error:
         sys.exit(f"error: {error}")
