@@ -21,7 +21,8 @@ from corgail_lightning.envs.source import episode_seeds
 from corgail_lightning.experiments.report import format_table
 
 HERE = Path(__file__).parent
-PEER_SHARE = 3  # The peer has no queue to fill, so a third of the rounds shows its speed.
+# The slower contestants are timed over this many rounds. Their speed does not change with time.
+SHORT_ROUNDS = {"vector": 300, "pixels": 3}
 RANDOM_RETURN, TARGET_SCORE = -1194, 0.95
 RACE_EPISODES, RACE_EVALUATIONS, PEER_RACE_BUDGET = 100, 40, 2
 
@@ -64,9 +65,11 @@ def speed(name: str, peer: str, scratch: Path, seed: int) -> dict[str, Result]:
     config = HERE / f"{name}.yaml"
     ours = {"ours": run_ours(config, scratch / "ours", seed)}
     model = ours["ours"]["model"]
-    if model["compile"]:
-        ours["ours, eager"] = run_ours(config, scratch / "eager", seed, "--model.compile=false")
-    model = {**model, "total_steps": model["total_steps"] // PEER_SHARE}
+    steps = SHORT_ROUNDS[name] * model["rollout"]["num_envs"] * model["rollout"]["steps"]
+    if ours["ours"]["compile_seconds"]:
+        options = "--model.compile=false", f"--model.total_steps={steps}"
+        ours["ours, eager"] = run_ours(config, scratch / "eager", seed, *options)
+    model = {**model, "total_steps": steps}
     return {**ours, "imitation": run_peer(peer, model, scratch / "peer", seed)}
 
 

@@ -3,7 +3,7 @@ model:
   env: coinrun
   demos: coinrun_easy
   num_demos: 500
-  total_steps: 196_608
+  total_steps: 147_456
   rollout: {num_envs: 256, steps: 64}
   network: {encoder: nature, features: 256}
   ppo: {epochs: 2, minibatch: 2048}

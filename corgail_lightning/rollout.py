@@ -31,21 +31,34 @@ class Rollout:
 
 
 class _Actor:
-    """The agent in the form that a collector calls. Being no module, it is never copied."""
+    """The agent in the form that a collector calls. Being no module, it is never copied.
 
-    in_keys = ("observation", "previous_action", "first")
-    out_keys = ("features", "code", "latent", "outputs", "sample", "action")
+    It keeps its memory and its outputs itself: each key costs the collector more than a layer.
+    """
+
+    in_keys, out_keys = ("observation", "first"), ("action",)
 
     def __init__(self, agent: Agent, envs: int, device: torch.device, compiler: Compiler) -> None:
         self.agent, self.device, self.compiler = agent, device, compiler
         self.style = torch.zeros(envs, dtype=torch.int64, device=device)
+        self.action = agent.policy.codec.low.new_zeros(envs, *agent.blueprint.actions.shape)
+        self.history: list[Batch] = []
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
-        inputs = {key: carrier.get(key).to(self.device) for key in self.in_keys}
-        self.style = self.agent.hold_style(self.style, inputs["first"])
-        outputs = self.compiler(Agent.forward, self.agent, *inputs.values(), self.style)
-        # The inputs are stored as moved, so a frame crosses to the device only once.
-        return carrier.update({**inputs, **outputs})
+        observation, first = carrier.get("observation"), carrier.get("first")
+        if observation.device != self.device:  # Stored as moved, so that a frame crosses once.
+            observation, first = observation.to(self.device), first.to(self.device)
+            carrier.update({"observation": observation, "first": first})
+        previous, self.style = self.action, self.agent.hold_style(self.style, first)
+        step = self.compiler(Agent.forward, self.agent, observation, previous, first, self.style)
+        self.action = step.pop("action")
+        self.history.append({**step, "previous_action": previous})
+        return carrier.set("action", self.action)
+
+    def take_history(self) -> Batch:
+        """[envs, time, ...]"""
+        steps, self.history = self.history, []
+        return {key: torch.stack([step[key] for step in steps], 1) for key in steps[0]}
 
 
 class RolloutCollector:
@@ -58,9 +71,10 @@ class RolloutCollector:
         if (frames := agent.blueprint.observations.frames) > 1:
             pool = StackedPool(pool, frames)
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
+        self._actor = _Actor(agent, pool.size, device, compiler)
         self._collector = Collector(
             self.env,
-            _Actor(agent, pool.size, device, compiler),
+            self._actor,
             frames_per_batch=pool.size * steps,
             trust_policy=True,
             track_traj_ids=False,
@@ -75,13 +89,15 @@ class RolloutCollector:
         batch = next(self._batches)
         reward, *flags = batch["outcome"].to(self._device).unbind(-1)
         terminated, truncated = (flag.bool() for flag in flags)
-        steps = {key: batch[key].flatten(0, 1) for key in (*_Actor.in_keys, *_Actor.out_keys)}
+        played = {key: batch[key] for key in (*_Actor.in_keys, *_Actor.out_keys)}
+        played |= self._actor.take_history()
+        steps = {key: value.flatten(0, 1) for key, value in played.items()}
         policy = self._agent.policy
         steps["log_prob"] = policy.distribution.log_prob(steps.pop("outputs"), steps["sample"])
         steps["value"] = policy.value(steps["features"], steps["code"])
         values = steps["value"].view(batch.shape)
         steps["next_value"] = self._next_values(
-            values, batch["code"], terminated, truncated
+            values, played["code"], terminated, truncated
         ).flatten()
         steps["terminated"] = terminated.flatten()
         steps["done"] = (terminated | truncated).flatten()

@@ -16,7 +16,7 @@ RECENT_EPISODES = 100
 
 
 class PoolEnv(EnvBase):
-    """Observes what Alg. 1 needs: the state, the previous action, and whether it is the first step.
+    """Observes the state, and whether it is the first of an episode.
 
     The pool resets itself within a step, so this overrides `step_and_maybe_reset`. The observations
     on which time limits fell are kept aside, which saves storing every next observation.
@@ -25,6 +25,7 @@ class PoolEnv(EnvBase):
     def __init__(self, pool: Pool, observations: Space, actions: Space) -> None:
         super().__init__(batch_size=torch.Size([pool.size]))
         self.pool = pool
+        self._shape = self.batch_size  # The property is slow.
         self._ids = np.arange(pool.size)
 
         def spec(space: Space) -> Unbounded:
@@ -32,7 +33,6 @@ class PoolEnv(EnvBase):
 
         self.observation_spec = Composite(
             observation=spec(observations),
-            previous_action=spec(actions),
             first=Categorical(2, (pool.size,), dtype=torch.bool),
             shape=self.batch_size,
         )
@@ -48,26 +48,16 @@ class PoolEnv(EnvBase):
         self._returns = np.zeros(pool.size)
         self._in_first_episode = np.ones(pool.size, dtype=bool)
 
-    def _observe(
-        self, observation: np.ndarray, previous_action: torch.Tensor, first: np.ndarray
-    ) -> TensorDict:
+    def _observe(self, observation: np.ndarray, first: np.ndarray) -> TensorDict:
         self.latest[:] = [torch.from_numpy(observation)]
-        return self._tensordict(
-            observation=self.latest[0],
-            previous_action=previous_action,
-            first=torch.from_numpy(first),
-        )
-
-    def _tensordict(self, **tensors: torch.Tensor) -> TensorDict:
-        return TensorDict(tensors, self.batch_size)
+        tensors = {"observation": self.latest[0], "first": torch.from_numpy(first)}
+        return TensorDict(tensors, self._shape)
 
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDict:
-        first = np.ones(self.pool.size, dtype=bool)
-        return self._observe(self.pool.reset(), self.action_spec.zero(), first)
+        return self._observe(self.pool.reset(), np.ones(self.pool.size, dtype=bool))
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDict]:
-        action = tensordict.get("action").cpu()
-        step = self.pool.step(action.numpy(), self._ids)
+        step = self.pool.step(tensordict.get("action").cpu().numpy(), self._ids)
         done = step.terminated | step.truncated
         np.add(self._returns, step.reward, out=self._returns)
         if done.any():
@@ -79,7 +69,7 @@ class PoolEnv(EnvBase):
         # One tensor, because each key costs the collector as much as a step of a light simulator.
         columns = np.array([step.reward, step.terminated, step.truncated], np.float32).T
         return tensordict.set("outcome", torch.from_numpy(columns)), self._observe(
-            step.observation, action, done
+            step.observation, done
         )
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
