@@ -69,6 +69,27 @@ def _from_version_1(checkpoint: dict[str, Any]) -> None:
     checkpoint["state_dict"]["_extra_state"] = {**progress, "identity": None, "run_dir": None}
 
 
+def check_resumable(checkpoint: Any, network: dict[str, Any], weights: dict[str, Any]) -> None:
+    """Given the network settings and the state dict of the module that is to continue it."""
+    upgrade(checkpoint, "The checkpoint")
+    saved = checkpoint[ENTRY]["blueprint"]["network"]
+    for name, value in network.items():
+        if name != "log_std" and saved[name] != value:
+            raise UserError(
+                f"The checkpoint holds other networks: its network.{name} is {saved[name]!r}, not "
+                f"{value!r}. Resume with that value."
+            )
+    shapes = [
+        {key: getattr(value, "shape", None) for key, value in state.items()}
+        for state in (checkpoint["state_dict"], weights)
+    ]
+    if shapes[0] != shapes[1]:
+        raise UserError(
+            "The checkpoint holds other networks than these options describe. Resume with the "
+            "config.yaml of its run."
+        )
+
+
 def weights_under(checkpoint: dict[str, Any], prefix: str) -> dict[str, Any]:
     weights = checkpoint["state_dict"].items()
     return {key.removeprefix(prefix): value for key, value in weights if key.startswith(prefix)}

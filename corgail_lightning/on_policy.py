@@ -4,7 +4,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
@@ -14,27 +14,22 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint, RichProgressBar, TQDMProgressBar
 from pytorch_lightning.loggers import WandbLogger
-from pytorch_lightning.plugins import TorchCheckpointIO
-from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from corgail_lightning import checkpoints
-from corgail_lightning.callbacks import Evaluation, Interruption, RunFolder, StepProgress
+from corgail_lightning.callbacks import Evaluation, Interruption
 from corgail_lightning.compiling import Compiler
 from corgail_lightning.defaults import Table
 from corgail_lightning.descent import Descent, check_finite, needs_lightning
 from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.errors import UserError
 from corgail_lightning.hardware import keep_freed_memory
 from corgail_lightning.networks.agent import Agent, Blueprint, Style
 from corgail_lightning.policy import TrainedPolicy
 from corgail_lightning.ranks import seed_round
 from corgail_lightning.rollout import Rollout, RolloutCollector
-from corgail_lightning.runs import LAST
 from corgail_lightning.settings import (
     EvaluationSettings,
     NetworkSettings,
@@ -43,30 +38,10 @@ from corgail_lightning.settings import (
     check_number,
     resolve,
 )
+from corgail_lightning.trainer_setup import OneRound, adapt_strategy, attach_callbacks
 
 ROUNDS_THAT_REPAY_COMPILING = 2000
-
-
-class _OneRound:
-    """A dataloader of one batch, made on demand. Lightning would prefetch one without a length."""
-
-    def __init__(self, make: Callable[[], object]) -> None:
-        self._make = make
-
-    def __len__(self) -> int:
-        return 1
-
-    def __iter__(self) -> Iterator[object]:
-        yield self._make()
-
-
-class _CheckedIO(TorchCheckpointIO):
-    """Resuming from Python gets the checks and messages of every other reader."""
-
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        if "://" in str(path):
-            return super().load_checkpoint(path, weights_only=True)
-        return checkpoints.read_checkpoint(checkpoints.find_checkpoint(path, prefer=LAST))
+_SAVED = ("seed", "round", "env_steps", "seconds", "phase_seconds", "last_evaluation")
 
 
 class OnPolicyModule(LightningModule):
@@ -252,28 +227,13 @@ class OnPolicyModule(LightningModule):
             trainer.fit_loop.max_epochs = -1
 
     def configure_callbacks(self) -> list[Callback]:
-        """Attach each default unless the user gave an instance of its class."""
-        trainer = self.trainer
-        defaults = [*self.default_callbacks(), RunFolder(bool(trainer.checkpoint_callbacks))]
-        kept = [each for each in trainer.callbacks if not _is_lightnings_default(each)]
-        if trainer.progress_bar_callback not in (None, *kept):
-            defaults.append(StepProgress())
-        missing = [each for each in defaults if not any(isinstance(k, type(each)) for k in kept)]
         # Set here, not returned: Lightning drops any callback whose class a returned one extends.
-        # Defaults go first, so that the user's see a finished round; checkpoints are written last.
-        trainer.callbacks = sorted(
-            [*missing, *kept],
-            key=lambda each: isinstance(each, ModelCheckpoint) * 2 + isinstance(each, RunFolder),
-        )
+        attach_callbacks(self.trainer, self.default_callbacks())
         return []
 
     def setup(self, stage: str) -> None:
-        strategy = self.trainer.strategy
-        if isinstance(strategy, DDPStrategy):  # Each backward pass reaches one player's weights.
-            strategy._ddp_kwargs["find_unused_parameters"] = True
-        if type(strategy.checkpoint_io) is TorchCheckpointIO:
-            strategy.checkpoint_io = _CheckedIO()
-        self.seed = strategy.broadcast(self.seed)
+        adapt_strategy(self.trainer.strategy)
+        self.seed = self.trainer.strategy.broadcast(self.seed)
         self.trainer.log_every_n_steps = 1  # An epoch has one batch, so self.log needs this.
         self.player_weights = {
             name: list(network.parameters()) for name, network in self.players().items()
@@ -282,14 +242,14 @@ class OnPolicyModule(LightningModule):
     def configure_optimizers(self) -> list[Optimizer]:
         return [self.make_optimiser(player) for player in self.players()]
 
-    def train_dataloader(self) -> _OneRound:
-        return _OneRound(self._begin_round)
+    def train_dataloader(self) -> OneRound:
+        return OneRound(self._begin_round)
 
     def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
         return batch
 
     def on_fit_start(self) -> None:
-        self.trainer.should_stop = self.finished
+        self.trainer.should_stop, self.interrupted_by = self.finished, 0
 
     def on_train_start(self) -> None:
         self._threads = torch.get_num_threads()
@@ -351,30 +311,4 @@ class OnPolicyModule(LightningModule):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.upgrade(checkpoint, "The checkpoint")
-        saved = checkpoint[checkpoints.ENTRY]["blueprint"]["network"]
-        for name, value in asdict(self.network).items():
-            if name != "log_std" and saved[name] != value:
-                raise UserError(
-                    f"The checkpoint holds other networks: its network.{name} is {saved[name]!r}, "
-                    f"not {value!r}. Resume with that value."
-                )
-        shapes = [
-            {key: getattr(value, "shape", None) for key, value in weights.items()}
-            for weights in (checkpoint["state_dict"], self.state_dict())
-        ]
-        if shapes[0] != shapes[1]:
-            raise UserError(
-                "The checkpoint holds other networks than these options describe. Resume with the "
-                "config.yaml of its run."
-            )
-
-
-_SAVED = ("seed", "round", "env_steps", "seconds", "phase_seconds", "last_evaluation")
-
-
-def _is_lightnings_default(callback: Callback) -> bool:
-    """Its bar would restart every round, and its checkpoint would be written as often."""
-    if isinstance(callback, ModelCheckpoint) and type(callback) is ModelCheckpoint:
-        return callback.dirpath is None and callback.state_key == ModelCheckpoint().state_key
-    return type(callback) in (TQDMProgressBar, RichProgressBar)
+        checkpoints.check_resumable(checkpoint, asdict(self.network), self.state_dict())

@@ -161,3 +161,8 @@ def test_a_cloning_term_reaches_the_policy():
 def test_wrong_options_are_named(options, message):
     with pytest.raises(UserError, match=message):
         small_module(**options)
+
+
+@pytest.mark.parametrize(("count", "mask"), [(2, 0.75), (100, 0)])
+def test_only_few_demonstrations_have_their_frames_masked(count, mask):
+    assert CorGAILModule("coinrun", "coinrun_easy", count).game.settings.mask == mask

@@ -75,6 +75,15 @@ def test_a_signal_finishes_the_round_and_saves(number, status):
     assert fit(small_module(), ckpt_path="run").round == 8
 
 
+def test_workers_outlast_a_sigterm_to_the_whole_job():
+    def signal_everyone():
+        for process in multiprocessing.active_children():
+            process.terminate()
+
+    module = small_module(rollout={"workers": 2}, rounds=20)
+    assert fit(module, in_round(2, signal_everyone)).round == 20
+
+
 def test_twenty_kills_leave_twenty_runs_that_resume():
     def train(folder):
         fit(small_module(rounds=1500, run_dir=folder), RunFolder(checkpoint_seconds=0, rows=1500))

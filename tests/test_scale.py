@@ -99,6 +99,21 @@ def test_a_signal_to_one_rank_or_to_all_saves_and_ends_them_all(send, number):
     assert summary["env_steps"] == 2048 * summary["round"]
 
 
+def test_a_nan_on_one_rank_ends_them_all_with_its_message():
+    poison = """
+def poison(trainer, module):
+    if trainer.global_rank == 1 and module.round == 3:
+        module._collector.env.pool._envs[0].step = lambda _: ([float("nan")] * 2, 0, 0, 0, {})
+
+FTPLNoise.on_train_epoch_start = staticmethod(poison)
+module, noise ="""
+    Path("script.py").write_text(SCRIPT.replace("module, noise =", poison))
+    command = [sys.executable, "script.py", "{'devices': 2}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode != 0
+    assert "The environment returned an observation that holds NaN" in done.stderr
+
+
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_it_learns_in_each_precision(precision):
     assert score(fit(match_module(continuous=True), precision=precision)) > 7.4

@@ -1,6 +1,7 @@
 """Stopping a run from outside, without losing any of it."""
 
 import signal
+import subprocess
 import sys
 import threading
 from typing import Any
@@ -24,7 +25,7 @@ class Interruption(Callback):
         self._previous: dict[int, Any] = {}
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._received = module.interrupted_by = 0
+        self._received = 0
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._note) for number in SIGNALS}
 
@@ -51,10 +52,9 @@ class Interruption(Callback):
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
         self._restore_handlers()
-        launcher = trainer.strategy.launcher
-        if launcher is not None and not isinstance(exception, SystemExit):
-            for process in getattr(launcher, "procs", ()):  # They would wait for this one.
-                if trainer.is_global_zero and hasattr(process, "poll"):
+        if trainer.is_global_zero and not isinstance(exception, SystemExit):
+            for process in getattr(trainer.strategy.launcher, "procs", ()):
+                if isinstance(process, subprocess.Popen):  # It would wait for this rank.
                     process.kill()
 
     def _restore_handlers(self) -> None:

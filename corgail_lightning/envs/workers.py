@@ -1,5 +1,6 @@
 """Pools in worker processes, for slow simulators."""
 
+import atexit
 import contextlib
 import multiprocessing
 import signal
@@ -19,7 +20,8 @@ CLOSING_SECONDS = 5
 
 def _serve(make: Callable[[], Pool], pipe: Connection) -> None:
     """Answers each (method, arguments) with (error, result), until the pipe closes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The training process decides what Ctrl-C does.
+    for number in (signal.SIGINT, signal.SIGTERM):  # The training process finishes its round.
+        signal.signal(number, signal.SIG_IGN)
     try:
         with contextlib.closing(make()) as pool:
             for method, arguments in iter(pipe.recv, None):
@@ -46,6 +48,7 @@ class WorkerPool(Pool):
             theirs.close()  # Now a worker's death closes the pipe, so that no call can hang.
             self._pipes.append(ours)
             self._processes.append(process)
+        atexit.register(self.close)  # Python's own way to end workers is SIGTERM.
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         for worker, own in arguments.items():
@@ -82,6 +85,7 @@ class WorkerPool(Pool):
         return self._call("render", {0: ()})[0]
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         for pipe in self._pipes:
             pipe.close()
         for process in self._processes:
