@@ -12,10 +12,11 @@ Result = TypeVar("Result")
 
 # Each player has a graph for each shape of input, and a process may train many runs.
 _DYNAMO = {"trace_autograd_ops": True, "recompile_limit": 64}
-_INDUCTOR = {
+_INDUCTOR: dict[str, Any] = {
     "fallback_random": True,  # Eager code's random streams, so that both give the same results.
     "cpp_wrapper": True,  # Small networks spend as long between kernels as in them.
     "size_asserts": False,
+    "guard_filter_fn": torch.compiler.skip_guard_on_globals_unsafe,  # None of ours ever changes.
 }
 
 

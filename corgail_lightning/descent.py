@@ -1,7 +1,8 @@
 """A player's optimiser step: through Lightning, or as one compiled graph."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule
@@ -19,9 +20,9 @@ Objective = Callable[..., tuple[Tensor, Batch]]
 _STEP_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
 
 
-class Descend(Protocol):
-    def __call__(self, objective: Objective, *inputs: Any) -> None:
-        """Take one optimiser step on `objective(*inputs)`."""
+# Takes an optimiser step on `objective(*inputs)`, for each of a series of inputs.
+Descend = Callable[[Objective, Iterable[tuple[Any, ...]]], None]
+STEPS_IN_A_GRAPH = 4  # Entering a graph costs a quarter of a small step. More compile slowly.
 
 
 def clip_gradients(gradients: list[Tensor], limit: float) -> Tensor:
@@ -72,20 +73,23 @@ class Descent:
         self._group["lr"] = lr
         self._lr.fill_(lr)
 
-    def __call__(self, objective: Objective, *inputs: Any) -> None:
-        if self._whole and self._compiler.enabled:
+    def __call__(self, objective: Objective, series: Iterable[tuple[Any, ...]]) -> None:
+        series = iter(series)
+        while self._whole and self._compiler.enabled:
+            if not (group := list(islice(series, STEPS_IN_A_GRAPH))):
+                return
             self._moments = self._moments or self._adam_state()
-            step = self._compiler(Descent._whole_step, self, objective, *inputs)
-            self.loss, self.metrics, self.gradient_norm = step
-            self._optimiser._on_before_step()  # These two count trainer.global_step.
-            self._optimiser._on_after_step()
-            return
-        # Each step has its own backward pass, as DDP and 16-mixed require.
-        self.loss, self.metrics = objective(*inputs)
-        self._module.manual_backward(self._perturb(self.loss))
-        self._optimiser.step()
-        for weight in self.weights:
-            weight.grad = None
+            last = self._compiler(Descent._whole_steps, self, objective, group)
+            self.loss, self.metrics, self.gradient_norm = last
+            for _ in group:  # These two count trainer.global_step.
+                self._optimiser._on_before_step()
+                self._optimiser._on_after_step()
+        for inputs in series:  # Each step has its own backward pass, as DDP and 16-mixed require.
+            self.loss, self.metrics = objective(*inputs)
+            self._module.manual_backward(self._perturb(self.loss))
+            self._optimiser.step()
+            for weight in self.weights:
+                weight.grad = None
 
     def clip(self) -> None:
         """Call it once the gradients are unscaled."""
@@ -100,6 +104,11 @@ class Descent:
             state.setdefault("exp_avg", torch.zeros_like(weight))
             state.setdefault("exp_avg_sq", torch.zeros_like(weight))
         return [[state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")]
+
+    def _whole_steps(
+        self, objective: Objective, group: list[tuple[Any, ...]]
+    ) -> tuple[Tensor, Batch, Tensor]:
+        return [self._whole_step(objective, *inputs) for inputs in group][-1]
 
     def _whole_step(self, objective: Objective, *inputs: Any) -> tuple[Tensor, Batch, Tensor]:
         loss, metrics = objective(*inputs)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from corgail_lightning.batch import Batch
 from corgail_lightning.callbacks import (
     FTPLNoise,
     FTRLPenalty,
@@ -150,7 +152,7 @@ class CorGAILModule(OnPolicyModule):
                 batch, entropy = self.mediator.batch, self.mediator.entropy
                 steps, utilities = game.utilities(agent, steps, scores, batch, self.ppo.clip)
                 reward = self._mediator_reward(utilities)
-                descents["mediator"](mediator_loss, agent, steps, reward, entropy)
+                descents["mediator"](mediator_loss, [(agent, steps, reward, entropy)])
         self.report_moves(player for player in MOVES if player in descents)
 
     @property
@@ -169,17 +171,19 @@ class CorGAILModule(OnPolicyModule):
     def _clone(self) -> None:
         """As many gradient steps as PPO takes in a round."""
         minibatches = max(1, self.rollout.num_envs * self.rollout.steps // self.ppo.minibatch)
+        series = ((self.agent, self._draw_expert()) for _ in range(self.ppo.epochs * minibatches))
         with self.phase("policy"):
-            for _ in range(self.ppo.epochs * minibatches):
-                expert = self.game.expert.draw(self.ppo.minibatch, self.device)
-                self.descents["policy"](cloning_loss, self.agent, expert)
+            self.descents["policy"](cloning_loss, series)
         self.report_moves(["policy"])
 
-    def _descend_policy(self, objective: Objective, *inputs: Any) -> None:
-        if weight := self.cloning.weight:
-            expert = self.game.expert.draw(self.ppo.minibatch, self.device)
-            objective, inputs = with_cloning, (self.agent, expert, weight, objective, *inputs)
-        self.descents["policy"](objective, *inputs)
+    def _draw_expert(self) -> Batch:
+        return self.game.expert.draw(self.ppo.minibatch, self.device)
+
+    def _descend_policy(self, objective: Objective, series: Iterable[tuple[Any, ...]]) -> None:
+        if not (weight := self.cloning.weight):
+            return self.descents["policy"](objective, series)
+        both = ((self.agent, self._draw_expert(), weight, objective, *inputs) for inputs in series)
+        self.descents["policy"](with_cloning, both)
 
     def perturb_loss(self, player: str, loss: Tensor) -> Tensor:
         for callback in self._game_callbacks:

@@ -88,7 +88,7 @@ class Game(nn.Module):
         *_, theta = self.discriminator.step_head.parameters()
         for steps, endings in self._batches(agent):
             before = theta.detach().clone() if settings.model == "kernel" else None
-            descend(discriminator_loss, self.discriminator, steps, endings, settings)
+            descend(discriminator_loss, [(self.discriminator, steps, endings, settings)])
             if settings.constraint != "spectral":
                 project(self.discriminator, settings)
         if settings.constraint == "spectral":  # It costs as much as a step, so it comes once.

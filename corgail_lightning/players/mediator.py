@@ -22,7 +22,8 @@ def mediator_loss(
     def average(values: Tensor) -> Tensor:
         return (shares * values).sum()
 
-    centred = reward - average(reward)
+    shifted = reward - reward[0]  # A constant must give zeros, not rounding errors to scale up.
+    centred = shifted - average(shifted)
     advantage = centred / (average(centred.square()).sqrt() + 1e-6)
     log_likelihood = code_log_density(steps["latent"], mean, log_std)
     entropy = -average(code_log_density(draw_latent(mean, log_std), mean, log_std))

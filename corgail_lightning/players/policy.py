@@ -53,10 +53,10 @@ def improve_policy(policy: Policy, steps: Batch, settings: PPOSettings, descend:
     """PPO's epochs over one rollout."""
     steps = select(steps, "observation", "code", "sample", "log_prob", "advantage", "target")
     minibatches = max(1, size(steps) // settings.minibatch)
-    for _ in range(settings.epochs):
-        order = torch.randperm(size(steps), device=steps["target"].device)
-        for rows in order.tensor_split(minibatches):
-            descend(ppo_loss, policy, steps, rows, settings)
+    count, device = size(steps), steps["target"].device
+    orders = (torch.randperm(count, device=device) for _ in range(settings.epochs))
+    parts = (rows for order in orders for rows in order.tensor_split(minibatches))
+    descend(ppo_loss, ((policy, steps, rows, settings) for rows in parts))
 
 
 def cloning_loss(agent: Agent, expert: Batch) -> tuple[Tensor, Batch]:

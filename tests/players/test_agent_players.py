@@ -51,7 +51,18 @@ def test_first_steps_do_not_train_the_mediator():
         "latent": torch.randn(3, 2),
     }
     losses = [mediator_loss(agent, steps, tensor([r, 1.0, 2.0]), 0)[0] for r in (0.0, 50.0)]
-    assert losses[0] == losses[1] != 0
+    assert_close(losses[0], losses[1])
+    assert losses[0] != 0
+
+
+def test_a_constant_reward_teaches_the_mediator_nothing():
+    steps = {
+        "features": torch.randn(31, 1),
+        "previous_action": torch.zeros(31).long(),
+        "first": torch.zeros(31).bool(),
+        "latent": torch.randn(31, 2),
+    }
+    assert mediator_loss(make_agent(), steps, torch.full((31,), -1.7), 0)[0] == 0
 
 
 def test_expert_steps_get_the_mediators_codes_and_only_terminations_are_endings():
