@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.utilities import rank_zero_warn
+from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
 Result = TypeVar("Result")
 
+MOST_GRAPHS = 16  # About twice what a run needs.
 # Each player has a graph for each shape of input, and a process may train many runs.
 _DYNAMO = {"trace_autograd_ops": True, "recompile_limit": 64}
 _INDUCTOR: dict[str, Any] = {
@@ -25,7 +27,7 @@ class Compiler:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self.seconds = 0.0
+        self.seconds, self._graphs = 0.0, 0
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._cleanup = ExitStack()
         if enabled:
@@ -39,17 +41,22 @@ class Compiler:
         self._started = time.perf_counter()
 
     def _end(self, *_: Any) -> None:
+        self._graphs += 1
         self.seconds += time.perf_counter() - self._started
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self.enabled and self._graphs > MOST_GRAPHS:
+            self._give_up("it keeps compiling again, perhaps for a value that a callback changes")
         if self.enabled:
             try:
                 return self._compile(function)(*arguments)
-            except torch._dynamo.exc.TorchDynamoException as error:  # Nothing has run yet.
-                self.enabled = False
-                cause = str(error).strip().splitlines()[0]
-                rank_zero_warn(f"Training goes on without compilation, which failed: {cause}")
+            except (TorchDynamoException, FailOnRecompileLimitHit) as error:  # Nothing has run yet.
+                self._give_up(str(error).strip().partition("\n")[0])
         return function(*arguments)
+
+    def _give_up(self, cause: str) -> None:
+        self.enabled = False
+        rank_zero_warn(f"Training goes on without compilation: {cause}")
 
     def _compile(self, function: Callable[..., Result]) -> Callable[..., Result]:
         if function not in self._compiled:

@@ -6,7 +6,8 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch.testing import assert_close
 from toys import fit, small_module, weights
 
-from corgail_lightning import batch
+from corgail_lightning import batch, compiling
+from corgail_lightning.callbacks import GameCallback
 from corgail_lightning.compiling import Compiler
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.pendulum import PendulumPool
@@ -38,6 +39,19 @@ def test_without_a_cpp_compiler_training_goes_on_eagerly(monkeypatch):
     with pytest.warns(UserWarning, match="without compilation"):
         module = fit(small_module(compile=True, network=network))
     assert torch.equal(weights(module), weights(fit(small_module(network=network))))
+
+
+def test_a_callback_that_forces_a_new_graph_each_round_ends_compilation(monkeypatch):
+    class Changing(GameCallback):
+        def perturb_loss(self, module, player, loss):
+            return loss * module.round
+
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend="eager"))
+    monkeypatch.setattr(compiling, "MOST_GRAPHS", 7)
+    with pytest.warns(UserWarning, match="keeps compiling again"):
+        module = fit(small_module(compile=True, network={"hidden": [6]}), Changing())
+    assert (module.round, module._compiler.enabled) == (8, False)
 
 
 def test_a_callbacks_optimiser_hooks_still_run_when_compiling(monkeypatch):

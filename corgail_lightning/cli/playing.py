@@ -124,7 +124,7 @@ def styles(arguments: list[str]) -> None:
     if options.json:
         return print(json.dumps([asdict(style) for style in found]))
     if not found:
-        print("This run had no demonstrations, and so has no styles.")
+        print("This run has no styles.")
     for number, style in enumerate(found):
         earned = "" if style.return_mean is None else f", mean return {style.return_mean:.2f}"
         examples = ", ".join(map(str, style.episodes[:8])) + ", ..." * (len(style.episodes) > 8)

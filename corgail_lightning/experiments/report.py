@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CONFIDENCE = 0.95
+RESAMPLES = 10_000
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,13 @@ def group_runs(found: Sequence[Run]) -> dict[tuple[str, str], list[Run]]:
         ]
         groups[kind[0], " ".join([kind[1], *differences])].append(run)
     return dict(sorted(groups.items()))
+
+
+def bootstrap_interval(values: np.ndarray) -> tuple[float, float]:
+    """The percentile interval of the mean. Over a few seeds it is narrower than Student's."""
+    means = np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(1)
+    low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)
 
 
 def mean_and_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

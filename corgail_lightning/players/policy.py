@@ -54,8 +54,9 @@ def improve_policy(policy: Policy, steps: Batch, settings: PPOSettings, descend:
     steps = select(steps, "observation", "code", "sample", "log_prob", "advantage", "target")
     minibatches = max(1, size(steps) // settings.minibatch)
     count, device = size(steps), steps["target"].device
+    used = count - count % minibatches  # Minibatches of one size need one compiled graph.
     orders = (torch.randperm(count, device=device) for _ in range(settings.epochs))
-    parts = (rows for order in orders for rows in order.tensor_split(minibatches))
+    parts = (rows for order in orders for rows in order[:used].view(minibatches, -1))
     descend(ppo_loss, ((policy, steps, rows, settings) for rows in parts))
 
 

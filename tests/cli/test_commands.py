@@ -9,7 +9,7 @@ import pytest
 import yaml
 from toys import ROOT
 
-from corgail_lightning import FTPLNoise, load_demos
+from corgail_lightning import CorGAILModule, FTPLNoise, load_demos
 from corgail_lightning.cli import main
 from corgail_lightning.cli.presets import presets
 from corgail_lightning.runs import read_metrics
@@ -201,3 +201,11 @@ def test_wandb_is_online_only_when_logged_in(monkeypatch, logged_in, mode):
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr("wandb.login", lambda prompt, verify: logged_in)
     assert wandb_logger()._wandb_init["mode"] == mode  # No run has been started yet.
+
+
+@pytest.mark.parametrize(("name", "round_steps"), [("vector", 1024), ("pixels", 16384)])
+def test_the_benchmarks_play_the_whole_method(name, round_steps):
+    options = yaml.safe_load((ROOT / f"benchmarks/{name}.yaml").read_text())["model"]
+    module = CorGAILModule(**options | {"num_demos": 2})
+    assert module.rollout.num_envs * module.rollout.steps == round_steps
+    assert (len(module.players()), module.game.queues.settings.queue_size) == (3, 5)

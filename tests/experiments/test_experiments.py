@@ -17,7 +17,7 @@ from corgail_lightning.envs import EnvSource
 from corgail_lightning.experiments.baselines import blind_return
 from corgail_lightning.experiments.measures import MEASURES
 from corgail_lightning.experiments.plan import read_experiment
-from corgail_lightning.experiments.report import format_table, mean_and_interval
+from corgail_lightning.experiments.report import bootstrap_interval, format_table, mean_and_interval
 
 TINY = {
     "config": "circle",
@@ -129,6 +129,11 @@ def test_the_blind_coinrun_policy_scores_as_documented():
 def test_the_interval_is_students():
     mean, interval = mean_and_interval(np.array([1.0, 2.0, 3.0]))
     assert (mean, interval) == pytest.approx((2, 4.3027 / 3**0.5), rel=1e-4)
+
+
+def test_the_bootstrap_interval_of_four_coins():
+    # Resampled, they show no head 32% of the time, at least three 5.1% and four 0.4%.
+    assert bootstrap_interval(np.array([0.0, 0, 0, 1])) == (0, 0.75)
 
 
 def test_labels_stay_in_their_cells():
