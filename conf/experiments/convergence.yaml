@@ -5,6 +5,7 @@ options:
   model.evaluation.video: false
   config: pendulum
   model.algorithm: kernel
+  model.discriminator.bound: 5  # At the preset's 1, the ascent is over within the first rounds.
 grid:
   rollout:
     1024 steps: {}

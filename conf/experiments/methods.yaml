@@ -12,6 +12,7 @@ grid:
       trainer.callbacks:
         - class_path: corgail_lightning.callbacks.MediatorReward
           init_args: {kind: squared}
+    CorGAIL with tanh: {model.network.activation: tanh}
     no-regret GAIL with FTPL: {model.algorithm: no_regret}
     no-regret GAIL with FTRL: {model.algorithm: no_regret, model.game.regulariser: ftrl}
     GAIL: {model.algorithm: gail}
@@ -24,3 +25,4 @@ grid:
       model.discriminator: {constraint: clip, bound: 0.1}
     kernel: {model.algorithm: kernel}
     cloning: {model.algorithm: bc}
+    cloning with tanh: {model.algorithm: bc, model.network.activation: tanh}
