@@ -95,10 +95,6 @@ IMAGES: Table = {
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
 
-# A discriminator would learn so few frames by heart. Its ending score still carries over.
-FEW_EPISODES = 100
-FEW_IMAGES: Table = {"discriminator": {"shift": 6, "mask": 0.75, "ending_weight": 6.0}}
-
 # Parts are encoded apart, so the heads need a hidden layer to combine them.
 IMAGES_IN_A_DICT: Table = {"network": {"hidden": [128]}}
 
@@ -149,10 +145,7 @@ def defaults_for(
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
     layers = [VECTORS]
     if observations.has_images:
-        few = demos is not None and len(demos) < FEW_EPISODES
-        layers += (
-            [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES, *[FEW_IMAGES] * few]
-        )
+        layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
     else:
         with_actions = demos is not None and demos.actions is not None
         layers += [MIXED_VECTORS, *[MIXED_WITH_ACTIONS] * with_actions] * mixed

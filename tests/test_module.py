@@ -163,6 +163,6 @@ def test_wrong_options_are_named(options, message):
         small_module(**options)
 
 
-@pytest.mark.parametrize(("count", "mask"), [(2, 0.75), (100, 0)])
-def test_only_few_demonstrations_have_their_frames_masked(count, mask):
-    assert CorGAILModule("coinrun", "coinrun_easy", count).game.settings.mask == mask
+def test_masks_reach_the_discriminator():
+    task = {"env": "coinrun", "demos": "coinrun_easy", "rounds": 1}
+    assert "discriminator" in changed(trained(**task), trained(**task, discriminator={"mask": 0.5}))

@@ -7,5 +7,5 @@ options:
   model.num_demos: 25
 grid:
   method:
-    CorGAIL: {}
+    CorGAIL with masks: {model.discriminator: {shift: 6, mask: 0.75, ending_weight: 6}}
     cloning: {model.algorithm: bc, model.total_steps: 100_000, model.evaluation: {times: 1, video: false}}

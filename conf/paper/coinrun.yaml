@@ -10,7 +10,6 @@ model:
     constraint: none
     score_penalty: 0
     shift: 0
-    mask: 0
     ending_weight: 0
     standardise: false
 trainer:
