@@ -55,7 +55,7 @@ def test_an_experiment_runs_what_is_unfinished_and_report_compares_it(capsys):
     )
     assert float(rows[0]["normalised"]) == pytest.approx((score - blind) / (expert - blind), 1e-3)
     shares = [float(table("tiny_circles")[0][f"circle_share_{index}"]) for index in range(3)]
-    assert sum(shares) == pytest.approx(1)
+    assert sum(shares) == pytest.approx(1, abs=1e-5)  # Tables hold six digits.
 
     main(["report", "runs/experiments"])
     ours = next(line for line in capsys.readouterr().out.splitlines() if "| corgail " in line)
