@@ -147,9 +147,12 @@ def defaults_for(
     if observations.has_images:
         layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
     else:
-        with_actions = demos is not None and demos.actions is not None
-        layers += [MIXED_VECTORS, *[MIXED_WITH_ACTIONS] * with_actions] * mixed
-        layers += [GAIL_ON_VECTORS] * (algorithm == "gail")
+        if mixed:
+            layers.append(MIXED_VECTORS)
+        if mixed and demos is not None and demos.actions is not None:
+            layers.append(MIXED_WITH_ACTIONS)
+        if algorithm == "gail":
+            layers.append(GAIL_ON_VECTORS)
     layers.append(ALGORITHMS[algorithm])
     return {
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}

@@ -10,8 +10,6 @@ from pytorch_lightning import Callback, Trainer
 
 from corgail_lightning.ranks import highest
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 
 class Interruption(Callback):
     """On Ctrl-C or SIGTERM, finishes the round, saves, and exits with 128 + the signal's number.
@@ -22,12 +20,13 @@ class Interruption(Callback):
 
     def __init__(self) -> None:
         self._received = 0
-        self._previous: dict[int, Any] = {}
+        self._ctrl_c_handler: Any = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._received = 0
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in SIGNALS}
+            self._ctrl_c_handler = signal.signal(signal.SIGINT, self._note)
+            signal.signal(signal.SIGTERM, self._note)  # Lightning restores this one itself.
 
     def _note(self, number: int, _: Any) -> None:
         if number == self._received == signal.SIGINT:
@@ -39,7 +38,7 @@ class Interruption(Callback):
         trainer.should_stop |= bool(module.interrupted_by)
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
-        self._restore_handlers()
+        self._restore_ctrl_c()
         if not module.interrupted_by:
             return
         trainer.strategy.barrier()
@@ -51,14 +50,13 @@ class Interruption(Callback):
         sys.exit(128 + module.interrupted_by)
 
     def on_exception(self, trainer: Trainer, module: Any, exception: BaseException) -> None:
-        self._restore_handlers()
+        self._restore_ctrl_c()
         if trainer.is_global_zero and not isinstance(exception, SystemExit):
             for process in getattr(trainer.strategy.launcher, "procs", ()):
                 if isinstance(process, subprocess.Popen):  # It would wait for this rank.
                     process.kill()
 
-    def _restore_handlers(self) -> None:
-        # By now Lightning has put back the SIGTERM handler that it replaced, or is about to.
-        if (previous := self._previous.get(signal.SIGINT)) is not None:
-            signal.signal(signal.SIGINT, previous)
-        self._previous = {}
+    def _restore_ctrl_c(self) -> None:
+        if self._ctrl_c_handler is not None:
+            signal.signal(signal.SIGINT, self._ctrl_c_handler)
+            self._ctrl_c_handler = None

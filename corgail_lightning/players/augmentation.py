@@ -27,9 +27,10 @@ def mask_randomly(frames: Tensor, space: Space, share: float) -> Tensor:
     down, across = _axes(space)
     shape = [len(frames)] + [1] * (frames.dim() - 1)
     shape[down] = shape[across] = PATCHES
-    shape[-1] = shape[-1] if across == -1 else frames.shape[-1]  # Broadcasting colours is slow.
-    kept = torch.rand(len(frames), PATCHES, PATCHES, 1, device=frames.device) >= share
-    kept = kept.expand(-1, -1, -1, 1 if across == -1 else shape[-1]).reshape(shape).to(frames.dtype)
+    kept = torch.rand(shape, device=frames.device) >= share
+    if across != -1:  # Broadcasting over colours is slow.
+        kept = kept.expand(*shape[:-1], frames.shape[-1])
+    kept = kept.to(frames.dtype)
     for axis in (across, down):
         size = frames.shape[axis]
         kept = kept.index_select(axis, torch.arange(size, device=frames.device) * PATCHES // size)
