@@ -12,7 +12,7 @@ import torch
 from corgail_lightning.errors import UserError
 from corgail_lightning.runs import BEST, LAST
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ENTRY = "corgail"
 _DAMAGE = (
     *(RuntimeError, OSError, EOFError, LookupError, ValueError),
@@ -52,21 +52,30 @@ def upgrade(checkpoint: Any, name: str) -> None:
             f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade corgail-lightning."
         )
-    if version == 1:
-        _from_version_1(checkpoint)
+    for migrate in (_from_version_1, _from_version_2)[version - 1 :]:
+        migrate(checkpoint)
+    checkpoint[ENTRY]["format_version"] = FORMAT_VERSION
 
 
 def _from_version_1(checkpoint: dict[str, Any]) -> None:
-    """It had tanh policies, no styles or masks, and its progress beside the blueprint."""
+    """It had tanh policies, no styles, and its progress beside the blueprint."""
     saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
-    saved["format_version"], saved["blueprint"]["styles"] = 2, ()
+    saved["blueprint"]["styles"] = ()
     saved["blueprint"]["network"]["activation"] = options["network"]["activation"] = "tanh"
     if "mediator" in options:
         options["mediator"] |= {"styles": 1, "shuffle_styles": False}
-        options["discriminator"]["mask"] = 0.0
     progress = {name: saved[name] for name in ("seed", "round", "env_steps", "last_evaluation")}
     progress |= {"seconds": {**saved["seconds"], "compile": 0.0}, "phase_seconds": {}}
     checkpoint["state_dict"]["_extra_state"] = {**progress, "identity": None, "run_dir": None}
+
+
+def _from_version_2(checkpoint: dict[str, Any]) -> None:
+    """It could mask images, and had no options for few endings."""
+    if settings := checkpoint["hyper_parameters"].get("discriminator"):
+        settings.pop("mask", None)
+        settings |= {"ending_shift_factor": 1, "ending_decoys": False, "ending_pace": 0.0}
+        weights = checkpoint["state_dict"]
+        weights["game.pay.ending_baseline"] = weights.pop("game.pay.ending_mean")
 
 
 def check_resumable(checkpoint: Any, network: dict[str, Any], weights: dict[str, Any]) -> None:

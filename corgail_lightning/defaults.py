@@ -45,7 +45,9 @@ VECTORS: Table = {
         "constraint": "spectral",
         "bound": 1.5,
         "shift": 0,
-        "mask": 0.0,
+        "ending_shift_factor": 1,
+        "ending_decoys": False,
+        "ending_pace": 0.0,
         "ending_weight": 2.0,
         "standardise": True,
     },
@@ -98,6 +100,17 @@ IMAGES: Table = {
 # Parts are encoded apart, so the heads need a hidden layer to combine them.
 IMAGES_IN_A_DICT: Table = {"network": {"hidden": [128]}}
 
+# A few ending frames are soon learned by heart, and the agent's then all score alike.
+FEW_ENDINGS = 100
+FEW_ENDING_IMAGES: Table = {
+    "discriminator": {
+        "ending_shift_factor": 3,
+        "ending_decoys": True,
+        "ending_pace": 1.0,
+        "ending_weight": 1.5,
+    }
+}
+
 # Telling styles apart takes a sharper discriminator, and following one a more exact policy.
 MIXED_VECTORS: Table = {
     "network": {"encoder": "whitened", "log_std": -1.5},
@@ -146,6 +159,9 @@ def defaults_for(
     layers = [VECTORS]
     if observations.has_images:
         layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
+        ended = None if demos is None else demos.terminated
+        if ended is not None and 0 < ended.sum() < FEW_ENDINGS:
+            layers.append(FEW_ENDING_IMAGES)
     else:
         if mixed:
             layers.append(MIXED_VECTORS)

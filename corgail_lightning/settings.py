@@ -43,7 +43,7 @@ class NetworkSettings:
         frame_stack: How many of the latest observations the networks see.
     """
 
-    encoder: Literal["flat", "whitened", "nature", "impala"] = _auto()
+    encoder: Literal["flat", "whitened", "nature", "compact", "impala"] = _auto()
     features: int = _auto(1)
     hidden: list[int] = _auto(1)
     log_std: float = _auto(-10, 3)
@@ -111,7 +111,10 @@ class DiscriminatorSettings:
             of bounded `spectral` norm, or a Euclidean `ball`.
         bound: The size of that set.
         shift: Images are shifted at random by up to this many pixels.
-        mask: The share of each image's patches that is blacked out in training.
+        ending_shift_factor: Endings are shifted this many times as far.
+        ending_decoys: Train the ending score against the demonstrations' earlier states too.
+        ending_pace: Weight of what any ending earns while the agent's episodes outlast the
+            expert's, and loses while they are shorter.
         ending_weight: Weight of the ending score in the reward; 0 leaves endings unscored.
         standardise: Centre and scale the step scores on each round's own statistics.
     """
@@ -128,7 +131,9 @@ class DiscriminatorSettings:
     constraint: Literal["none", "clip", "spectral", "ball"] = _auto()
     bound: float = _auto()
     shift: int = _auto()
-    mask: float = _auto(0, 0.95)
+    ending_shift_factor: int = _auto()
+    ending_decoys: bool = _auto()
+    ending_pace: float = _auto()
     ending_weight: float = _auto()
     standardise: bool = _auto()
 

@@ -23,7 +23,7 @@ def test_every_algorithm_learns(algorithm, continuous):
 
 @pytest.mark.parametrize(
     ("encoder", "precision"),
-    [("nature", "32-true"), ("nature", "bf16-mixed"), ("impala", "32-true")],
+    [("nature", "bf16-mixed"), *((name, "32-true") for name in ("nature", "compact", "impala"))],
 )
 def test_it_learns_from_pixels(encoder, precision):
     network = {"encoder": encoder, "hidden": [], "features": 64}

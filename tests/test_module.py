@@ -8,7 +8,7 @@ import pytest
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import LambdaCallback
-from toys import fit, small_module, weights
+from toys import fit, match_module, small_module, weights
 
 from corgail_lightning import CorGAILModule, FTPLNoise, MediatorReward, QueuePruning, UserError
 
@@ -163,6 +163,47 @@ def test_wrong_options_are_named(options, message):
         small_module(**options)
 
 
-def test_masks_reach_the_discriminator():
-    task = {"env": "coinrun", "demos": "coinrun_easy", "rounds": 1}
-    assert "discriminator" in changed(trained(**task), trained(**task, discriminator={"mask": 0.5}))
+def endings_shown(**settings):
+    """The expert's endings and their rivals, in a round in which the agent's are all black."""
+    module = small_module("coinrun", "coinrun_easy", discriminator=settings)
+    game, shown = module.game, []
+    steps = game.expert.draw_with_codes(8, module.agent, module.device)
+    steps |= {"observation": 0 * steps["observation"], "terminated": torch.ones(8, dtype=bool)}
+    game.begin_round(module.agent, steps, None)
+    game.improve_discriminator(module.agent, lambda _, series: shown.extend(series))
+    demos = module.demos
+    return *shown[0][2], demos.observations, demos.observations[demos.lengths.cumsum() - 1]
+
+
+def among(frames, known):
+    known = {frame.tobytes() for frame in known}
+    return np.array([frame.tobytes() in known for frame in frames.numpy()])
+
+
+def test_decoys_are_the_demonstrations_own_frames():
+    expert, rivals, frames, last_frames = endings_shown(shift=0)
+    assert among(expert, last_frames).all()
+    assert among(rivals, frames).tolist() == [False] * 64 + [True] * 64
+    assert among(rivals, last_frames).mean() < 0.1
+    assert not endings_shown(ending_decoys=False)[1].any()
+
+
+def test_endings_are_shifted_by_their_own_factor():
+    expert, _, _, last_frames = endings_shown(ending_shift_factor=0)
+    assert among(expert, last_frames).all()
+    expert, _, _, last_frames = endings_shown()
+    assert not among(expert, last_frames).any()
+
+
+@pytest.mark.parametrize(
+    ("build", "few"),
+    [
+        (lambda: small_module("coinrun", "coinrun_easy", num_demos=99), True),
+        (lambda: small_module("coinrun", "coinrun_easy", num_demos=100), False),
+        (lambda: small_module("MountainCarContinuous-v0", "mountaincar"), False),
+        (lambda: match_module(images=True), False),
+    ],
+)
+def test_only_a_few_ending_images_change_the_defaults(build, few):
+    settings = build().game.settings
+    assert settings.ending_decoys == bool(settings.ending_pace) == few

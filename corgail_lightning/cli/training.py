@@ -123,11 +123,16 @@ def _with_presets(arguments: list[str]) -> list[str]:
 
 
 def _checked_config(name: str) -> str:
+    """Its path or, for a run's config that needs migrating, its text."""
     path = find_config(name)
     try:
-        yaml.safe_load(path.read_bytes())
+        config = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    match config:
+        case {"model": {"discriminator": {"mask": 0} as settings}}:  # Beside version 2 checkpoints.
+            del settings["mask"]
+            return yaml.safe_dump(config)
     return str(path)
 
 

@@ -14,10 +14,15 @@ def ending_loss(scores: Tensor, expert: bool) -> Tensor:
     return (scores.square() / 4 + (-scores if expert else scores)).mean()
 
 
-def ending_rewards(ranked: Tensor, expert_termination_rate: float) -> Tensor:
-    """The reward for each termination, given its score less the mean of the agent's endings.
+def pace_score(expert_rate: float, agent_rate: Tensor) -> Tensor:
+    """The least of `ending_loss` for the mere fact of ending, given each side's rate per step."""
+    return 2 * (expert_rate - agent_rate) / (expert_rate + agent_rate)
 
-    As far as the expert terminates too, an ending is ranked against the agent's other endings, so
-    that neither ending nor stalling pays in itself. As far as it does not, any ending is the worst.
+
+def ending_rewards(ranked: Tensor, expert_termination_rate: float) -> Tensor:
+    """The reward for each termination, given its score less a baseline from the agent's endings.
+
+    As far as the expert terminates too, an ending is ranked against the agent's other endings.
+    As far as it does not, any ending is the worst.
     """
     return expert_termination_rate * ranked + (1 - expert_termination_rate) * WORST_ENDING

@@ -64,6 +64,18 @@ def _impala_layers(channels: int) -> list[nn.Module]:
     return [*layers, nn.ReLU()]
 
 
+def _compact_layers(channels: int) -> list[nn.Module]:
+    """IMPALA's pooling and one of its blocks, but on maps so small that a CPU can afford them."""
+    return [
+        *(orthogonal(nn.Conv2d(channels, 16, 4, 2, padding=1)), nn.MaxPool2d(2), nn.ReLU()),
+        *(orthogonal(nn.Conv2d(16, 32, 3, padding=1)), nn.MaxPool2d(2), _Residual(32), nn.ReLU()),
+        *(orthogonal(nn.Conv2d(32, 64, 3, 2, padding=1)), nn.ReLU()),
+    ]
+
+
+_CNNS = {"nature": _nature_layers, "compact": _compact_layers, "impala": _impala_layers}
+
+
 class _FlattenChannelsLast(nn.Module):
     """Flattens in memory order, which needs no copy."""
 
@@ -134,7 +146,7 @@ def make_encoder(space: Space, settings: NetworkSettings, styles: int = 1) -> tu
             f"network.encoder is {settings.encoder!r}, which reads uint8 images, but observations "
             f"are {space.dtype} of shape {space.shape}. Use 'flat'."
         )
-    layers = _nature_layers if settings.encoder == "nature" else _impala_layers
+    layers = _CNNS[settings.encoder]
     encoder = nn.Sequential(*layers(space.image_shape[0]), _FlattenChannelsLast())
     width = encoder(torch.zeros(1, *space.image_shape)).shape[1]
     encoder.extend([orthogonal(nn.Linear(width, settings.features)), nn.ReLU(inplace=True)])

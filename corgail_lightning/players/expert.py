@@ -28,6 +28,7 @@ class ExpertData:
         ended = np.zeros(len(demos), dtype=bool) if known is None else known
         self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[ended])
         self.termination_rate = float(ended.mean())
+        self.endings_per_step = float(ended.sum() / demos.steps)
 
     def _observe(self, rows: Tensor) -> Tensor:
         """Frames are stacked as they are drawn, so that each is stored once."""

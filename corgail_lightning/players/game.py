@@ -11,7 +11,7 @@ from corgail_lightning.game.utilities import Utilities
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
 from corgail_lightning.networks.encoders import Whitening
-from corgail_lightning.players.augmentation import augment
+from corgail_lightning.players.augmentation import shift_randomly
 from corgail_lightning.players.discriminator import (
     STEP_KEYS,
     discriminator_loss,
@@ -108,13 +108,20 @@ class Game(nn.Module):
         count = moves * settings.ending_batch if settings.ending_weight else 0
         endings = draw_mixture([s["endings"] for s in self.samples], weights, count)["observation"]
         expert_endings = self.expert.draw_endings(len(endings), self.device)
+        if settings.ending_decoys:  # They share the expert's scenery, so that it proves nothing.
+            decoys = self.expert.draw(len(endings), self.device)["observation"]
+            endings = torch.cat([endings, decoys])
 
         space = self.discriminator.normaliser.space
+        ending_shift = settings.shift * settings.ending_shift_factor
         for move in range(moves):  # Every n-th row keeps the mixture's proportions.
             batch = {key: value[move::moves].contiguous() for key, value in steps.items()}
-            seen = batch["observation"], expert_endings[move::moves], endings[move::moves]
-            batch["observation"], first, second = (augment(x, space, settings) for x in seen)
-            yield batch, (first.contiguous(), second.contiguous())
+            batch["observation"] = shift_randomly(batch["observation"], space, settings.shift)
+            first, second = (
+                shift_randomly(side[move::moves], space, ending_shift).contiguous()
+                for side in (expert_endings, endings)
+            )
+            yield batch, (first, second)
 
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)
@@ -123,7 +130,7 @@ class Game(nn.Module):
         """What the discriminator queue, with `scores` for the live rollout, pays the policy."""
         endings = self.live_sample["endings"]["observation"]
         mixed = mix_scores(self.discriminators, self.queues.discriminator_weights, scores, endings)
-        self.pay.calibrate(*mixed, average)
+        self.pay.calibrate(*mixed, self.expert.endings_per_step, average)
         return self.pay(*mixed, steps["terminated"])
 
     def utilities(

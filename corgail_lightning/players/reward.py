@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.game.rewards import ending_rewards
+from corgail_lightning.game.rewards import ending_rewards, pace_score
 from corgail_lightning.settings import DiscriminatorSettings
 
 Average = Callable[[Tensor], Tensor]
@@ -20,7 +20,7 @@ class ImitationReward(nn.Module):
 
     step_mean: Tensor
     step_spread: Tensor
-    ending_mean: Tensor
+    ending_baseline: Tensor
 
     def __init__(
         self, settings: DiscriminatorSettings, gamma: float, expert_termination_rate: float
@@ -29,7 +29,7 @@ class ImitationReward(nn.Module):
         self.settings, self.gamma, self.termination_rate = settings, gamma, expert_termination_rate
         self.register_buffer("step_mean", torch.zeros(()))
         self.register_buffer("step_spread", torch.ones(()))
-        self.register_buffer("ending_mean", torch.zeros(()))
+        self.register_buffer("ending_baseline", torch.zeros(()))
 
     def _raw(self, step_scores: Tensor) -> Tensor:
         if self.settings.loss == "cross_entropy":
@@ -37,7 +37,11 @@ class ImitationReward(nn.Module):
         return step_scores
 
     def calibrate(
-        self, step_scores: Tensor, ending_scores: Tensor, average: Average = Tensor.clone
+        self,
+        step_scores: Tensor,
+        ending_scores: Tensor,
+        expert_endings_per_step: float,
+        average: Average = Tensor.clone,
     ) -> None:
         """`average` takes a mean over the ranks, so that all of them pay the same reward."""
         raw = self._raw(step_scores)
@@ -47,11 +51,13 @@ class ImitationReward(nn.Module):
         if self.settings.standardise:
             self.step_mean.copy_(shared)
             self.step_spread.copy_(average(variance + (mean - shared) ** 2).sqrt() + 1e-6)
-        self.ending_mean.copy_(torch.where(endings > 0, ending_sum / endings, self.ending_mean))
+        pace = pace_score(expert_endings_per_step, endings / len(raw))
+        baseline = ending_sum / endings - self.settings.ending_pace * pace
+        self.ending_baseline.copy_(torch.where(endings > 0, baseline, self.ending_baseline))
 
     def forward(self, step_scores: Tensor, ending_scores: Tensor, terminated: Tensor) -> Tensor:
         """`ending_scores` has one entry for each step that `terminated`."""
         reward = (1 - self.gamma) * ((self._raw(step_scores) - self.step_mean) / self.step_spread)
-        endings = ending_rewards(ending_scores - self.ending_mean, self.termination_rate)
+        endings = ending_rewards(ending_scores - self.ending_baseline, self.termination_rate)
         weighted = self.settings.ending_weight * endings
         return reward + torch.zeros_like(reward).masked_scatter(terminated, weighted)

@@ -1,15 +1,17 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import imageio.v3 as imageio
 import pytest
 import yaml
 from toys import ROOT
 
-from corgail_lightning import CorGAILModule, FTPLNoise, load_demos
+from corgail_lightning import CorGAILModule, FTPLNoise, LearnedReward, load_demos
 from corgail_lightning.cli import main
 from corgail_lightning.cli.presets import presets
 from corgail_lightning.runs import read_metrics
@@ -32,9 +34,21 @@ def test_every_preset_trains(name):
         pytest.importorskip("mujoco")
     if name.endswith("lunarlander"):
         pytest.importorskip("Box2D")
-    command = ["expert"] if name.startswith("expert/") else ["train", "--model.num_demos=2"]
+    brief = ["--model.num_demos=2", "--model.cloning.warm_rounds=0"]
+    command = ["expert"] if name.startswith("expert/") else ["train", *brief]
     main([*command, "--config", name, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256
+
+
+def test_a_version_2_run_pays_and_resumes_as_it_did():
+    """The numbers are those that the code which wrote it gave."""
+    shutil.copytree(ROOT / "tests/fixtures/version2", "run")
+    env = LearnedReward(gym.make("CartPole-v1"), "run")
+    env.reset(seed=0)
+    assert env.step(0)[1] == pytest.approx(-0.0155027, abs=1e-5)
+    main(["train", "--ckpt_path=run", "--model.total_steps=256", "--trainer.logger=false"])
+    assert summary("run")["env_steps"] == 256
+    assert summary("run")["demos"] == 2
 
 
 def test_expert_record_train_evaluate(capsys):

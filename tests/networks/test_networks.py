@@ -57,7 +57,7 @@ def test_normaliser_clips_and_leaves_constants_in_their_units():
     assert_close(normaliser(tensor([[7.0, 6.0], [99.0, 5.0]])), tensor([[2.0, 1.0], [10.0, 0.0]]))
 
 
-@pytest.mark.parametrize("encoder", ["nature", "impala"])
+@pytest.mark.parametrize("encoder", ["nature", "compact", "impala"])
 @pytest.mark.parametrize("shape", [(64, 64, 3), (40, 50), (4, 40, 50)])
 def test_cnns_read_channels_last_frames_in_any_layout(encoder, shape):
     agent = make_agent(gym.spaces.Box(0, 255, shape, np.uint8), encoder=encoder)

@@ -11,7 +11,7 @@ from corgail_lightning.batch import join
 from corgail_lightning.defaults import VECTORS
 from corgail_lightning.networks.discriminator import KernelDiscriminator, NetworkDiscriminator
 from corgail_lightning.networks.spaces import Space
-from corgail_lightning.players.augmentation import mask_randomly, shift_randomly
+from corgail_lightning.players.augmentation import shift_randomly
 from corgail_lightning.players.discriminator import (
     discriminator_loss,
     gradient_penalty,
@@ -75,37 +75,41 @@ def test_projection_lands_on_the_bound(constraint, size):
 def test_the_reward_adds_ranked_endings_to_standardised_steps():
     pay = ImitationReward(replace(SETTINGS, ending_weight=2.0), 0.9, expert_termination_rate=1)
     scores = tensor([1.0, 5, 1, 5]), tensor([1.0, -2])
-    pay.calibrate(*scores)
+    pay.calibrate(*scores, 0.1)
     reward = pay(*scores, tensor([False, True, True, False]))
     assert_close(reward, tensor([-0.1, 0.1 + 3, -0.1 - 3, 0.1]))
+
+
+@pytest.mark.parametrize(("expert_rate", "paid"), [(0.75, 1.0), (0.25, 0.0), (0.05, -4 / 3)])
+def test_an_ending_pays_only_while_the_agent_ends_less_often_than_the_expert(expert_rate, paid):
+    pay = ImitationReward(replace(SETTINGS, ending_weight=1.0, ending_pace=1.0), 0.9, 1)
+    scores = torch.ones(4), tensor([0.7])
+    pay.calibrate(*scores, expert_rate)
+    assert_close(pay(*scores, tensor([False, True, False, False])), tensor([0, paid, 0, 0]))
+
+
+def test_a_round_without_endings_keeps_the_baseline():
+    pay = ImitationReward(replace(SETTINGS, ending_pace=1.0), 0.9, 1)
+    pay.calibrate(torch.ones(4), tensor([0.7]), 0.25)
+    pay.calibrate(torch.ones(4), tensor([]), 0.0)
+    assert pay.ending_baseline == pytest.approx(0.7)
 
 
 def test_gails_plain_reward_is_minus_log_d():
     settings = replace(SETTINGS, loss="cross_entropy", standardise=False, ending_weight=0)
     pay, scores = ImitationReward(settings, 0.0, 0), (tensor([3.0]).log(), tensor([1.0]))
-    pay.calibrate(*scores)
+    pay.calibrate(*scores, 0.1)
     assert_close(pay(*scores, tensor([True])), tensor([-math.log(1 / 4)]))
 
 
-@pytest.mark.parametrize("shape", [(1, 9, 9), (9, 9, 1), (9, 9)])
+@pytest.mark.parametrize("shape", [(1, 36, 36), (36, 36, 1), (36, 36)])
 def test_shifts_move_images_by_a_few_pixels(shape):
-    images = torch.zeros(2048, 2, 9, 9)  # Stacks of two frames.
+    images = torch.zeros(2048, 2, 36, 36)  # Stacks of two frames.
     images[:, 1, 4, 4] = 1
     shifted = shift_randomly(images.view(2048, 2, *shape), Space(shape, "uint8", [0], [255]), 2)
     places = shifted.view(images.shape)[:, 1].nonzero()[:, 1:]
     assert len(places) == 2048
     assert places[:, 0].unique().tolist() == places[:, 1].unique().tolist() == [2, 3, 4, 5, 6]
-
-
-@pytest.mark.parametrize("shape", [(3, 8, 12), (8, 12, 3), (8, 12)])
-def test_masks_hide_whole_patches_in_every_frame_and_colour(shape):
-    images = torch.ones(500, 2, *shape, dtype=torch.uint8)
-    masked = mask_randomly(images, Space(shape, "uint8", [0], [255]), 0.75)
-    masked = masked.movedim(-1, 2) if shape[-1] == 3 else masked
-    patches = masked.reshape(500, -1, 4, 2, 4, 3).float().mean((1, 3, 5))
-    assert patches.unique().tolist() == [0, 1]
-    assert patches.mean() == pytest.approx(0.25, abs=0.02)
-    assert patches.std(0).min() > 0.3
 
 
 def test_a_mixture_skips_empty_samples():
