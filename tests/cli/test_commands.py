@@ -35,8 +35,8 @@ def test_every_preset_trains(name):
     if name.endswith("lunarlander"):
         pytest.importorskip("Box2D")
     brief = ["--model.num_demos=2", "--model.cloning.warm_rounds=0"]
-    command = ["expert"] if name.startswith("expert/") else ["train", *brief]
-    main([*command, "--config", name, *SMALL, "--run_dir=run"])
+    command, *more = ["expert"] if name.startswith("expert/") else ["train", *brief]
+    main([command, "--config", name, *more, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256
 
 
