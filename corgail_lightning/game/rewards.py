@@ -15,7 +15,7 @@ def ending_loss(scores: Tensor, expert: bool) -> Tensor:
 
 
 def pace_score(expert_rate: float, agent_rate: Tensor) -> Tensor:
-    """The least of `ending_loss` for the mere fact of ending, given each side's rate per step."""
+    """The best score under `ending_loss` for ending at all, given each side's rate per step."""
     return 2 * (expert_rate - agent_rate) / (expert_rate + agent_rate)
 
 
