@@ -9,5 +9,6 @@ grid:
   method:
     CorGAIL: {}
     without the mediator: {model.algorithm: no_regret}
+    with random codes: {model.mediator.lr: 0}
     GAIL: {model.algorithm: gail}
     cloning: {model.algorithm: bc, model.total_steps: 100_000}
