@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback
+from pytorch_lightning.utilities import rank_zero_warn
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -223,6 +224,12 @@ class CorGAILModule(OnPolicyModule):
         super().on_train_start()
         self._game_callbacks = [c for c in self.trainer.callbacks if isinstance(c, GameCallback)]
         self.game.queues.move_samples(self.device)
+        if self.algorithm != "bc" and self.total_rounds <= self.cloning.warm_rounds:
+            rank_zero_warn(
+                f"This run will only clone: its {self.cloning.warm_rounds} cloning.warm_rounds "
+                f"count as {self.cloning.warm_rounds * self.steps_per_round:,} steps, and "
+                f"total_steps is {self.total_steps:,}. Raise total_steps for the game to start."
+            )
 
     def options(self) -> dict[str, Any]:
         return {

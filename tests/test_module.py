@@ -141,6 +141,14 @@ def test_warm_start_rounds_clone_and_take_no_steps():
     assert (module.env_steps, len(module.game.queues.samples)) == (64, 2)
 
 
+@pytest.mark.parametrize(
+    ("rounds", "algorithm", "told"), [(3, "corgail", True), (4, "corgail", False), (3, "bc", False)]
+)
+def test_a_run_says_when_it_ends_before_the_game_starts(rounds, algorithm, told, recwarn):
+    fit(small_module(rounds=rounds, algorithm=algorithm, cloning={"warm_rounds": 3}))
+    assert any("count as 96 steps" in str(each.message) for each in recwarn) == told
+
+
 def test_a_cloning_term_reaches_the_policy():
     assert "policy" in changed(trained(rounds=1), trained(rounds=1, cloning={"weight": 1.0}))
 
