@@ -10,5 +10,7 @@ grid:
     CorGAIL: {}
     without the mediator: {model.algorithm: no_regret}
     with random codes: {model.mediator.lr: 0}
+    without queues: {model.game.queue_size: 1}
+    without FTPL noise: {model.game.regulariser: none}
     GAIL: {model.algorithm: gail}
     cloning: {model.algorithm: bc, model.total_steps: 100_000}
