@@ -1,11 +1,11 @@
-# CoinRun, easy, for the best score within an hour on one core: cloning first, then the game.
+# CoinRun, easy, for the best score in under two hours of one core: cloning first, then the game.
 model:
   env: coinrun
   demos: coinrun_easy
-  total_steps: 6_500_000
+  total_steps: 11_000_000
   network: {encoder: compact}
   cloning: {warm_rounds: 500, weight: 0.1}
-  ppo: {lr: 7.0e-4, lr_decay: 1, epochs: 1, entropy: 0}
+  ppo: {lr: 5.0e-4, lr_decay: 1, epochs: 1, entropy: 0}
   discriminator: {steps: 1, ending_weight: 2}
   game: {queue_size: 2}
   evaluation: {held_out: 0.02, final_episodes: 2048}

@@ -1,4 +1,4 @@
-# CoinRun, hard, with the settings of coinrun_best and fewer steps.
+# CoinRun, hard: cloning first, then the game. More steps still help (docs/results.md).
 model:
   env: coinrun
   env_kwargs: {distribution_mode: hard}

@@ -9,4 +9,8 @@ grid:
     hard: {config: coinrun_hard}
   method:
     CorGAIL: {}
-    cloning: {model.algorithm: bc, model.total_steps: 1_024_000, model.evaluation.times: 1}
+    cloning:
+      model.algorithm: bc
+      model.total_steps: 1_024_000
+      model.ppo.lr: 7.0e-4 # The better of the presets' two.
+      model.evaluation.times: 1
