@@ -1,4 +1,4 @@
-# CoinRun, hard: cloning first, then the game. More steps still help (docs/results.md).
+# CoinRun, hard: cloning first, then the game.
 model:
   env: coinrun
   env_kwargs: {distribution_mode: hard}
