@@ -2,19 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from corgail_lightning.importing import import_quickly
+from corgail_lightning.core.importing import import_quickly
 
 if TYPE_CHECKING:
     from corgail_lightning.callbacks import FTPLNoise, MediatorReward, QueuePruning
+    from corgail_lightning.core.errors import UserError
     from corgail_lightning.demos import Demonstrations, load_demos
-    from corgail_lightning.errors import UserError
-    from corgail_lightning.expert import ExpertModule
-    from corgail_lightning.export import export_policy
-    from corgail_lightning.learned_reward import LearnedReward
-    from corgail_lightning.module import CorGAILModule
-    from corgail_lightning.policy import TrainedPolicy, load_policy
-    from corgail_lightning.recording import record_demos
-    from corgail_lightning.tracking import wandb_logger
+    from corgail_lightning.inference.export import export_policy
+    from corgail_lightning.inference.learned_reward import LearnedReward
+    from corgail_lightning.inference.recording import record_demos
+    from corgail_lightning.inference.trained_policy import TrainedPolicy, load_policy
+    from corgail_lightning.training.expert import ExpertModule
+    from corgail_lightning.training.imitator import CorGAILModule
+    from corgail_lightning.training.tracking import wandb_logger
 
 __all__ = [
     "CorGAILModule",
@@ -35,20 +35,20 @@ __all__ = [
 
 # Exports load on first use: importing the training stack takes seconds.
 _HOMES = {
-    "CorGAILModule": "module",
+    "CorGAILModule": "training.imitator",
     "Demonstrations": "demos",
-    "ExpertModule": "expert",
+    "ExpertModule": "training.expert",
     "FTPLNoise": "callbacks",
-    "LearnedReward": "learned_reward",
+    "LearnedReward": "inference.learned_reward",
     "MediatorReward": "callbacks",
     "QueuePruning": "callbacks",
-    "TrainedPolicy": "policy",
-    "UserError": "errors",
-    "export_policy": "export",
+    "TrainedPolicy": "inference.trained_policy",
+    "UserError": "core.errors",
+    "export_policy": "inference.export",
     "load_demos": "demos",
-    "load_policy": "policy",
-    "record_demos": "recording",
-    "wandb_logger": "tracking",
+    "load_policy": "inference.trained_policy",
+    "record_demos": "inference.recording",
+    "wandb_logger": "training.tracking",
 }
 
 

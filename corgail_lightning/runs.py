@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from corgail_lightning.errors import UserError
+from corgail_lightning.core.errors import UserError
 
 FORMAT_VERSION = 1
 CONFIG = "config.yaml"

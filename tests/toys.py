@@ -8,11 +8,11 @@ import torch
 from pytorch_lightning import Trainer
 
 from corgail_lightning import CorGAILModule, Demonstrations
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.evaluation import evaluate, record
+from corgail_lightning.inference.evaluation import evaluate, record
 from corgail_lightning.networks.agent import Agent, Blueprint
-from corgail_lightning.networks.spaces import Space
-from corgail_lightning.settings import NetworkSettings
+from corgail_lightning.networks.settings import NetworkSettings
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from pytorch_lightning import Callback
 from torch import Tensor
 
-from corgail_lightning.game.utilities import Utilities
+from corgail_lightning.maths.utilities import Utilities
 
 if TYPE_CHECKING:
-    from corgail_lightning.module import CorGAILModule
+    from corgail_lightning.training.imitator import CorGAILModule
 
 
 class GameCallback(Callback):

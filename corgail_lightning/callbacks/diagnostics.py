@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from pytorch_lightning import Callback, Trainer
 
-from corgail_lightning.evaluation import seeded
-from corgail_lightning.game.equilibrium import equilibrium_gap, external_regret
+from corgail_lightning.maths.equilibrium import equilibrium_gap, external_regret
+from corgail_lightning.runtime.seeding import seeded
 
 
 class GameDiagnostics(Callback):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from corgail_lightning.evaluation import evaluate
+from corgail_lightning.inference.evaluation import evaluate
 
 PERIODIC_SEED, FINAL_SEED = 1, 0
 TOLERATED_ERRORS = 2.0

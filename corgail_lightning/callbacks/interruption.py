@@ -8,7 +8,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
-from corgail_lightning.ranks import highest
+from corgail_lightning.runtime.ranks import highest
 
 
 class Interruption(Callback):

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from torch import Tensor
 
 from corgail_lightning.callbacks.base import GameCallback
-from corgail_lightning.errors import UserError
-from corgail_lightning.game.advantages import standardise
-from corgail_lightning.game.utilities import (
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.maths.advantages import standardise
+from corgail_lightning.maths.utilities import (
     Utilities,
     exponential_mediator_reward,
     squared_mediator_reward,

@@ -5,7 +5,7 @@ from typing import Any
 from pytorch_lightning import Trainer
 
 from corgail_lightning.callbacks.base import GameCallback
-from corgail_lightning.settings import check_number
+from corgail_lightning.core.options import check_number
 
 
 class QueuePruning(GameCallback):

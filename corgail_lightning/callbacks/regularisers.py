@@ -11,7 +11,7 @@ from pytorch_lightning import Trainer
 from torch import Tensor
 
 from corgail_lightning.callbacks.base import GameCallback
-from corgail_lightning.settings import check_number
+from corgail_lightning.core.options import check_number
 
 REGULARISED = ("policy", "discriminator")
 

@@ -13,8 +13,8 @@ from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_warn
 
 from corgail_lightning import runs
-from corgail_lightning.evaluation import film
-from corgail_lightning.ranks import highest
+from corgail_lightning.inference.evaluation import film
+from corgail_lightning.runtime.ranks import highest
 
 
 class RunFolder(Checkpoint):

@@ -7,8 +7,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from corgail_lightning.errors import UserError
-from corgail_lightning.importing import import_quickly
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.importing import import_quickly
 
 # Name: the module that holds a function of that name, and a summary.
 COMMANDS = {

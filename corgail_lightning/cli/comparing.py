@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 
 from corgail_lightning import runs
 from corgail_lightning.cli.presets import find_config, presets
-from corgail_lightning.errors import UserError, did_you_mean
-from corgail_lightning.settings import check_number
+from corgail_lightning.core.errors import UserError, did_you_mean
+from corgail_lightning.core.options import check_number
 
 if TYPE_CHECKING:
     from corgail_lightning.experiments.plan import Trial

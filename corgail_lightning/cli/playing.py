@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from corgail_lightning.cli.inspecting import mapping
-from corgail_lightning.errors import UserError
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.options import check_number
 from corgail_lightning.runs import refuse_existing
-from corgail_lightning.settings import check_number
 
 if TYPE_CHECKING:
     from corgail_lightning.demos import Episode
     from corgail_lightning.envs import EnvSource
-    from corgail_lightning.policy import TrainedPolicy
+    from corgail_lightning.inference.trained_policy import TrainedPolicy
 
 RUN_HELP = "a run directory (its best checkpoint is used), or a checkpoint"
 
@@ -42,9 +42,9 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 
 
 def _open(options: argparse.Namespace) -> tuple["TrainedPolicy", "EnvSource", dict[str, Any]]:
-    from corgail_lightning.checkpoints import read_checkpoint
     from corgail_lightning.envs import EnvSource
-    from corgail_lightning.policy import check_spaces, policy_from_checkpoint
+    from corgail_lightning.inference.trained_policy import check_spaces, policy_from_checkpoint
+    from corgail_lightning.storage.checkpoints import read_checkpoint
 
     checkpoint = read_checkpoint(options.run)
     saved = checkpoint["hyper_parameters"]
@@ -65,8 +65,8 @@ def evaluate(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also write a .gif or .mp4")
     options = _parse(parser, arguments)
-    from corgail_lightning import evaluation
-    from corgail_lightning.distance import DistanceMeter
+    from corgail_lightning.inference import evaluation
+    from corgail_lightning.inference.distance_meter import DistanceMeter
 
     policy, env, checkpoint = _open(options)
     if options.video:
@@ -83,8 +83,8 @@ def record(arguments: list[str]) -> None:
     parser.add_argument("out", type=Path, help="the dataset's folder, which must be new")
     parser.add_argument("--episodes", type=int, default=10)
     options = _parse(parser, arguments)
-    from corgail_lightning import evaluation
     from corgail_lightning.demos.formats.minari import write_minari
+    from corgail_lightning.inference import evaluation
 
     refuse_existing(options.out)
     if re.fullmatch(r"[\w.]+:[\w.]+", options.run) and not Path(options.run).exists():
@@ -101,7 +101,7 @@ def record(arguments: list[str]) -> None:
 
 def _record_function(options: argparse.Namespace) -> tuple[list["Episode"], "EnvSource"]:
     from corgail_lightning.envs import EnvSource
-    from corgail_lightning.recording import record_controller
+    from corgail_lightning.inference.recording import record_controller
 
     if not options.env:
         raise UserError(f"Name the environment for {options.run} with --env.")
@@ -118,7 +118,7 @@ def styles(arguments: list[str]) -> None:
     parser.add_argument("run", help=RUN_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON list")
     options = parser.parse_args(arguments)
-    from corgail_lightning.policy import load_policy
+    from corgail_lightning.inference.trained_policy import load_policy
 
     found = load_policy(options.run).styles
     if options.json:
@@ -140,8 +140,8 @@ def export(arguments: list[str]) -> None:
     parser.add_argument("out", type=Path, help="a new .pt2 or .onnx file")
     parser.add_argument("--style", type=int, help="the style to play; default: the commonest")
     options = parser.parse_args(arguments)
-    from corgail_lightning.export import export_policy
-    from corgail_lightning.policy import load_policy
+    from corgail_lightning.inference.export import export_policy
+    from corgail_lightning.inference.trained_policy import load_policy
 
     export_policy(load_policy(options.run), options.out, options.style)
     print(f"Wrote {options.out}")

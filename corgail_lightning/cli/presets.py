@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from corgail_lightning.errors import UserError, did_you_mean
+from corgail_lightning.core.errors import UserError, did_you_mean
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries conf/ inside the package; a checkout has it alongside.

@@ -14,15 +14,15 @@ from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from corgail_lightning import runs
-from corgail_lightning.checkpoints import find_checkpoint, read_checkpoint
 from corgail_lightning.cli.presets import find_config
-from corgail_lightning.errors import UserError, did_you_mean
-from corgail_lightning.evaluation import in_words
-from corgail_lightning.expert import ExpertModule
-from corgail_lightning.hardware import fastest_precision
-from corgail_lightning.module import CorGAILModule
-from corgail_lightning.on_policy import OnPolicyModule
-from corgail_lightning.tracking import wandb_logger
+from corgail_lightning.core.errors import UserError, did_you_mean
+from corgail_lightning.inference.evaluation import in_words
+from corgail_lightning.runtime.hardware import fastest_precision
+from corgail_lightning.storage.checkpoints import find_checkpoint, read_checkpoint
+from corgail_lightning.training.base import OnPolicyModule
+from corgail_lightning.training.expert import ExpertModule
+from corgail_lightning.training.imitator import CorGAILModule
+from corgail_lightning.training.tracking import wandb_logger
 
 
 class _Parser(LightningArgumentParser):

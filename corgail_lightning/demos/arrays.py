@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError, did_you_mean
 from corgail_lightning.demos.demonstrations import Demonstrations, Episode, rows_in, take_rows
 from corgail_lightning.demos.storage import concatenate
-from corgail_lightning.errors import UserError, did_you_mean
 
 # Each role, and the names that it goes by, in order of preference.
 NAMES = {

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos.demonstrations import Demonstrations, take_rows
 from corgail_lightning.demos.storage import allocate, chunks
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.errors import UserError
-from corgail_lightning.networks.spaces import Space
 
 # Recorders often store an action from before the environment clipped it, so some values may stray.
 TOLERATED_SHARE = 0.05

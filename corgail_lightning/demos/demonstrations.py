@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.storage import concatenate
-from corgail_lightning.errors import UserError
 
 
 def rows_in(observations: Any) -> int:

@@ -10,14 +10,14 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError, did_you_mean
+from corgail_lightning.core.options import check_number
 from corgail_lightning.demos.arrays import NAMES, Columns, check_roles, from_arrays, plain
 from corgail_lightning.demos.checks import fit_to_environment
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats import arrow, hdf5, minari, npz, python, text, torch_file
 from corgail_lightning.demos.storage import refuse_oversized
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.errors import UserError, did_you_mean
-from corgail_lightning.settings import check_number
 
 BUNDLED = Path(__file__).parent / "data"
 SPARE_EPISODES = 50

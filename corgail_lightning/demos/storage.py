@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from corgail_lightning.errors import UserError
+from corgail_lightning.core.errors import UserError
 
 MAX_BYTES = 64 * 2**30
 LARGEST_IN_MEMORY = 3 * 2**29  # Just above the bundled CoinRun sets.

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.pool import Pool, Step
-from corgail_lightning.errors import UserError
-from corgail_lightning.networks.spaces import Space
 
 # Observations, rewards, terminations and truncations, before any reset.
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

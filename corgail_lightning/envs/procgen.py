@@ -12,8 +12,8 @@ from types import ModuleType
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.envs.pool import Pool, Step
-from corgail_lightning.errors import UserError
 
 TIME_LIMITS = {
     "bigfish": 6000,

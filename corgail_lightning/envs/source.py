@@ -9,13 +9,13 @@ from typing import Any, Literal, get_args
 import gymnasium as gym
 import numpy as np
 
+from corgail_lightning.core.errors import UserError, did_you_mean
+from corgail_lightning.core.options import check_number
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs import pendulum, procgen
 from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
 from corgail_lightning.envs.pool import Pool
 from corgail_lightning.envs.workers import WorkerPool
-from corgail_lightning.errors import UserError, did_you_mean
-from corgail_lightning.networks.spaces import Space
-from corgail_lightning.settings import check_number
 
 EnvFactory = Callable[..., gym.Env]
 Purpose = Literal["training", "recording", "video", "evaluation"]

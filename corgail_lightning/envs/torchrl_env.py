@@ -9,8 +9,8 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.pool import Pool
-from corgail_lightning.networks.spaces import Space
 
 RECENT_EPISODES = 100
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.envs.pool import Pool, Step
-from corgail_lightning.errors import UserError
 
 CLOSING_SECONDS = 5
 

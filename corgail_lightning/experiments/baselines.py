@@ -5,7 +5,7 @@ from copy import deepcopy
 import numpy as np
 
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.evaluation import Predictor, evaluate
+from corgail_lightning.inference.evaluation import Predictor, evaluate
 
 RIGHT_AND_JUMP = 8  # Procgen's action for the keys RIGHT and UP.
 

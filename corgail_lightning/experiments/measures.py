@@ -9,15 +9,16 @@ import numpy as np
 import torch
 
 from corgail_lightning import runs
-from corgail_lightning.checkpoints import read_checkpoint
 from corgail_lightning.demos import fit_to_environment, load_demos
-from corgail_lightning.distance import DistanceMeter
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.circle import circle_distances, circle_report
 from corgail_lightning.envs.hanging import arrival_sides
-from corgail_lightning.evaluation import evaluate, record, seeded
+from corgail_lightning.inference.distance_meter import DistanceMeter
+from corgail_lightning.inference.evaluation import evaluate, record
+from corgail_lightning.inference.trained_policy import TrainedPolicy, policy_from_checkpoint
 from corgail_lightning.networks.mediator import code_log_density
-from corgail_lightning.policy import TrainedPolicy, policy_from_checkpoint
+from corgail_lightning.runtime.seeding import seeded
+from corgail_lightning.storage.checkpoints import read_checkpoint
 
 Rows = list[dict[str, Any]]
 

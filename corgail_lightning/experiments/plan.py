@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from corgail_lightning import runs
-from corgail_lightning.errors import UserError, did_you_mean
+from corgail_lightning.core.errors import UserError, did_you_mean
 
 KEYS = ("seeds", "options", "grid", "measures")
 

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from corgail_lightning import runs
-from corgail_lightning.errors import UserError
+from corgail_lightning.core.errors import UserError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,8 +10,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.normaliser import one_hot
-from corgail_lightning.networks.spaces import Space
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.batch import Batch
+from corgail_lightning.core.batch import Batch
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.actions import draw_category
 from corgail_lightning.networks.mediator import Mediator, draw_latent
 from corgail_lightning.networks.policy import Policy
-from corgail_lightning.networks.spaces import Space
-from corgail_lightning.settings import NetworkSettings
+from corgail_lightning.networks.settings import NetworkSettings
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.batch import Batch
+from corgail_lightning.core.batch import Batch
 from corgail_lightning.networks.actions import ActionCodec
 from corgail_lightning.networks.agent import Blueprint
 from corgail_lightning.networks.encoders import in_style, make_encoder, mlp

@@ -7,10 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.errors import UserError
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.normaliser import PartWise
-from corgail_lightning.networks.spaces import Space
-from corgail_lightning.settings import NetworkSettings
+from corgail_lightning.networks.settings import NetworkSettings
 
 SMALLEST_VARIANCE = 1e-5  # So that whitening does not blow up rounding errors.
 WHITENED_LIMIT = 5.0

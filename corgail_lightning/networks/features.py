@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.normaliser import PartWise
-from corgail_lightning.networks.spaces import Space
 
 THUMBNAIL = 8
 FOURIER_FEATURES = 512

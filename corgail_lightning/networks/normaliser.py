@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.networks.spaces import Space
+from corgail_lightning.core.spaces import Space
 
 NORMALISED_LIMIT = 10.0
 

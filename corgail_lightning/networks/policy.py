@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.actions import ActionCodec, make_distribution
 from corgail_lightning.networks.encoders import in_style, make_encoder, mlp
 from corgail_lightning.networks.normaliser import Normaliser
-from corgail_lightning.networks.spaces import Space
-from corgail_lightning.settings import NetworkSettings
+from corgail_lightning.networks.settings import NetworkSettings
 
 ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh}
 

@@ -10,7 +10,7 @@ from toys import fit, small_module, weights
 
 from corgail_lightning import FTPLNoise, MediatorReward, QueuePruning
 from corgail_lightning.callbacks import FTRLPenalty
-from corgail_lightning.game.utilities import Utilities
+from corgail_lightning.maths.utilities import Utilities
 from corgail_lightning.runs import read_metrics
 
 

@@ -9,8 +9,8 @@ from toys import fit, small_module, weights
 
 from corgail_lightning import CorGAILModule, QueuePruning, UserError, load_policy
 from corgail_lightning.callbacks import Evaluation
-from corgail_lightning.checkpoints import read_checkpoint
 from corgail_lightning.runs import read_metrics
+from corgail_lightning.storage.checkpoints import read_checkpoint
 
 EVALUATED = {"times": 4, "episodes": 2, "final_episodes": 3, "video": False}
 

@@ -21,7 +21,7 @@ from corgail_lightning.demos import Episode
 from corgail_lightning.demos.formats.minari import write_minari
 from corgail_lightning.demos.loading import BUNDLED, load_and_split
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.evaluation import record
+from corgail_lightning.inference.evaluation import record
 
 
 def random_episodes(env, endings):

@@ -7,11 +7,11 @@ from torch.testing import assert_close
 from toys import make_agent, weights
 
 from corgail_lightning import UserError
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.actions import ActionCodec, Categorical, Gaussian
 from corgail_lightning.networks.mediator import code_log_density
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.queue import StrategyQueue
-from corgail_lightning.networks.spaces import Space
 
 
 def test_code_density_agrees_with_torch():

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.arrays import Columns, assign_roles
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats.python import read_python
 from corgail_lightning.demos.formats.tables import from_table
 from corgail_lightning.demos.storage import refuse_oversized
-from corgail_lightning.errors import UserError
 
 
 def to_numpy(values: Any) -> Any:

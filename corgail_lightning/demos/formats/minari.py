@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.demonstrations import Demonstrations, Episode
 from corgail_lightning.demos.formats.arrow import read_parquet_table, to_numpy
 from corgail_lightning.demos.formats.hdf5 import claimed_bytes, in_natural_order
 from corgail_lightning.demos.storage import refuse_oversized
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.errors import UserError
 from corgail_lightning.runs import refuse_existing
 
 FORMAT_VERSION = "0.5.3"  # The newest that Minari accepts on every supported Python.

@@ -8,11 +8,11 @@ from zipfile import ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.arrays import Columns, assign_roles, from_arrays
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats import procgen_replay
 from corgail_lightning.demos.storage import allocate, chunks, refuse_oversized
-from corgail_lightning.errors import UserError
 
 
 def read_npz(path: Path, limit: int | None, columns: Columns) -> Demonstrations:

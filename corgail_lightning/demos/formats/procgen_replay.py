@@ -4,10 +4,10 @@ from contextlib import closing
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.storage import allocate
 from corgail_lightning.envs import procgen
-from corgail_lightning.errors import UserError
 
 ARRAYS = ("levels", "lengths", "actions")
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.arrays import Columns, assign_roles, from_arrays
 from corgail_lightning.demos.demonstrations import Demonstrations, Episode
 from corgail_lightning.demos.storage import refuse_oversized
-from corgail_lightning.errors import UserError
 
 
 def read_python(source: Any, columns: Columns) -> Demonstrations:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError, did_you_mean
 from corgail_lightning.demos.arrays import NAMES, Columns, from_arrays, plain, require_roles
 from corgail_lightning.demos.demonstrations import Demonstrations
-from corgail_lightning.errors import UserError, did_you_mean
 
 # Observations and actions may spread over columns such as obs_0, obs[1], s2 or state.angle.
 _WIDE = {

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.arrays import IRRELEVANT, NAMES, Columns, plain
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats.tables import find_columns, from_table
-from corgail_lightning.errors import UserError
 
 MAX_TEXT_BYTES = 2 * 2**30
 SEPARATORS = ("\t", ";", "|", ",", " ")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.arrays import Columns
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats.python import read_python
 from corgail_lightning.demos.storage import refuse_oversized
-from corgail_lightning.errors import UserError
 
 
 def _numeric_array_parts() -> list[Any]:

@@ -1,0 +1,171 @@
+"""Training options. One left unset follows from the task (`training/defaults.py`)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from corgail_lightning.core.options import choice, number
+
+Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc"]
+
+
+@dataclass(frozen=True)
+class RolloutSettings:
+    """The experience of one round.
+
+    Args:
+        num_envs: Environments stepped together, on each device.
+        steps: Steps in each environment per round.
+        workers: Processes that step Gymnasium environments, for slow simulators; 0 uses none.
+    """
+
+    num_envs: int = number(1)
+    steps: int = number(2)
+    workers: int = number()
+
+
+@dataclass(frozen=True)
+class PPOSettings:
+    """The policy's update.
+
+    Args:
+        lr: Adam's learning rate.
+        lr_decay: The last share of the run, over which the learning rate falls to zero.
+        epochs: Passes over each rollout.
+        minibatch: Transitions per gradient step.
+        gamma: Discount.
+        gae_lambda: Lambda of generalised advantage estimation.
+        clip: Half-width of the clipped probability ratio.
+        entropy: Weight of the entropy bonus (lambda in Eq. 1).
+        value_weight: Weight of the critic's loss.
+        max_grad_norm: Gradients are scaled down to this norm.
+    """
+
+    lr: float = number()
+    lr_decay: float = number(0, 1)
+    epochs: int = number(1)
+    minibatch: int = number(1)
+    gamma: float = number(0, 0.9999)
+    gae_lambda: float = number(0, 1)
+    clip: float = number()
+    entropy: float = number()
+    value_weight: float = number()
+    max_grad_norm: float = number()
+
+
+@dataclass(frozen=True)
+class CloningSettings:
+    """Behavioural cloning beside the game.
+
+    Args:
+        weight: Weight of a cloning term in the policy's loss.
+        warm_rounds: Rounds of cloning alone before the game starts.
+    """
+
+    weight: float = number()
+    warm_rounds: int = number()
+
+
+@dataclass(frozen=True)
+class DiscriminatorSettings:
+    """The discriminator's update, and the reward made from its scores.
+
+    Args:
+        model: A neural network, or a linear function of random Fourier features.
+        loss: The Wasserstein utility of Alg. 3, or the cross-entropy of Eq. 1.
+        lr: Learning rate (Adam for a network, plain ascent for a kernel).
+        steps: Gradient steps per round.
+        batch: Expert transitions per step, and as many of the agent's.
+        ending_batch: Expert endings per step, and as many of the agent's.
+        gradient_penalty: Weight of a zero-centred gradient penalty on interpolates.
+        score_penalty: Weight of the mean squared score.
+        weight_penalty: mu in the term mu/2 * |theta|^2.
+        constraint: The set that weights are projected on after each step: a box (`clip`), matrices
+            of bounded `spectral` norm, or a Euclidean `ball`.
+        bound: The size of that set.
+        shift: Images are shifted at random by up to this many pixels.
+        ending_shift_factor: Endings are shifted this many times as far.
+        ending_decoys: Train the ending score against the demonstrations' earlier states too.
+        ending_pace: Weight of what any ending earns while the agent's episodes outlast the
+            expert's, and loses while they are shorter.
+        ending_weight: Weight of the ending score in the reward; 0 leaves endings unscored.
+        standardise: Centre and scale the step scores on each round's own statistics.
+    """
+
+    model: Literal["network", "kernel"] = choice()
+    loss: Literal["wasserstein", "cross_entropy"] = choice()
+    lr: float = number()
+    steps: int = number(1)
+    batch: int = number(1)
+    ending_batch: int = number(1)
+    gradient_penalty: float = number()
+    score_penalty: float = number()
+    weight_penalty: float = number()
+    constraint: Literal["none", "clip", "spectral", "ball"] = choice()
+    bound: float = number()
+    shift: int = number()
+    ending_shift_factor: int = number()
+    ending_decoys: bool = choice()
+    ending_pace: float = number()
+    ending_weight: float = number()
+    standardise: bool = choice()
+
+
+@dataclass(frozen=True)
+class MediatorSettings:
+    """The mediator and its update.
+
+    Args:
+        styles: How many styles to split the demonstrations into. One is held through each episode.
+            0 finds the number, which is 1 for images, or unless episodes fall into clear groups.
+        shuffle_styles: Deal the styles out at random, as a control.
+        code_size: C, the length of the part of a code that is drawn at each step; 0 leaves it out.
+        lr: Adam's learning rate.
+        batch: Transitions in its one step per round.
+        entropy: Weight of its entropy bonus.
+    """
+
+    styles: int = number()
+    shuffle_styles: bool = choice()
+    code_size: int = number()
+    lr: float = number()
+    batch: int = number(2)
+    entropy: float = number()
+
+
+@dataclass(frozen=True)
+class GameSettings:
+    """The strategy queues.
+
+    Args:
+        queue_size: K, the live strategy and K - 1 frozen ones.
+        live_share: The weight kept for the live strategy.
+        weights: How the remaining weight is shared.
+        sample_size: Transitions that a frozen policy keeps from its last rollout.
+        regulariser: The default callback that perturbs the losses: Eq. 5, Eq. 4 or neither.
+    """
+
+    queue_size: int = number(1)
+    live_share: float = number(0, 1)
+    weights: Literal["uniform", "equilibrium"] = choice()
+    sample_size: int = number(1)
+    regulariser: Literal["ftpl", "ftrl", "none"] = choice()
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """Evaluation during and after training.
+
+    Args:
+        times: Evaluations spread over the run, the last at its end; 0 turns evaluation off.
+        episodes: Episodes in each.
+        final_episodes: Episodes in the last.
+        held_out: Share of the demonstrations kept from training, to measure the R-distance. None
+            are if `num_demos` leaves some over, or if there are fewer than five.
+        video: Record the final policy.
+    """
+
+    times: int = number()
+    episodes: int = number(1)
+    final_episodes: int = number(1)
+    held_out: float = number(0, 0.5)
+    video: bool = choice()

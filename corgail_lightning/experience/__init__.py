@@ -1,0 +1,1 @@
+"""Sources of batches: the collector, the demonstrations and the policy queue."""

@@ -1,0 +1,1 @@
+"""A trained policy: playing, scoring, recording and exporting it, and its reward."""

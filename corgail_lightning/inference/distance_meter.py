@@ -1,0 +1,125 @@
+"""How far a policy's behaviour is from the demonstrations, without the environment's reward."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from corgail_lightning.core.spaces import Space
+from corgail_lightning.demos import Demonstrations
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.inference.evaluation import Transition
+from corgail_lightning.maths.distance import (
+    kernel_distance,
+    kernel_distance_error,
+    network_distance,
+)
+from corgail_lightning.networks.actions import ActionCodec
+from corgail_lightning.networks.features import FourierFeatures, Thumbnail, state_action_features
+from corgail_lightning.networks.normaliser import Normaliser
+from corgail_lightning.storage.checkpoints import ENTRY, weights_under
+
+MAX_EPISODES = 64
+MAX_STEPS = 8192
+MAX_NETWORK_STEPS = 2048
+EPISODE_STEPS = 256
+CHUNK = 512
+
+
+def _thin(count: int, limit: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:limit])
+
+
+class DistanceMeter:
+    """R-distances between the transitions added since the last `measure` and the demonstrations."""
+
+    def __init__(self, observations: Space, actions: Space, with_actions: bool) -> None:
+        self.normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
+        self._thumbnail, self._with_actions = Thumbnail(observations), with_actions
+        self._fourier = FourierFeatures(self._thumbnail.size + actions.size * with_actions)
+        self._references: dict[str, Tensor] = {}
+        self.means: dict[str, Tensor] = {}  # All that the kernel distance needs of each set.
+        self._features: list[Tensor] = []
+        self._episodes: list[np.ndarray] = []
+
+    @classmethod
+    def of_demos(
+        cls,
+        observations: Space,
+        actions: Space,
+        training: Demonstrations,
+        held_out: Demonstrations | None,
+    ) -> "DistanceMeter":
+        meter = cls(observations, actions, training.actions is not None)
+        meter.normaliser.fit(torch.from_numpy(training.observations))
+        for name, demos in (("training", training), ("held_out", held_out)):
+            if demos is not None:
+                meter._references[name] = meter._embed_demos(demos)
+                meter.means[name] = meter._fourier(meter._references[name]).mean(0)
+        return meter
+
+    @classmethod
+    def of_checkpoint(cls, checkpoint: dict[str, Any], env: EnvSource) -> "DistanceMeter | None":
+        """Measures the kernel distance only. None for a run that had no demonstrations."""
+        if "demo_features" not in (saved := checkpoint[ENTRY]):
+            return None
+        meter = cls(env.observations, env.actions, saved["demos_have_actions"])
+        meter.normaliser.load_state_dict(weights_under(checkpoint, "agent.policy.normaliser."))
+        meter.means = saved["demo_features"]
+        return meter
+
+    def _embed(self, observations: np.ndarray, actions: np.ndarray | None, rows: Any) -> Tensor:
+        state = self._thumbnail(self.normaliser(torch.from_numpy(observations[rows])))
+        if actions is None or not self._with_actions:
+            return state_action_features(state)
+        return state_action_features(state, self._codec(torch.from_numpy(actions[rows])))
+
+    def _embed_demos(self, demos: Demonstrations) -> Tensor:
+        rows = _thin(demos.steps, MAX_STEPS)
+        chunks = np.split(rows, range(CHUNK, len(rows), CHUNK))
+        return torch.cat([self._embed(demos.observations, demos.actions, each) for each in chunks])
+
+    def mean_features(self, demos: Demonstrations) -> Tensor:
+        """The mean of g. The kernel distance is the Euclidean one between two of these."""
+        return self._fourier(self._embed_demos(demos)).mean(0)
+
+    def embed_episodes(
+        self, demos: Demonstrations, episodes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of g over each of some episodes, and psi of each one's first state."""
+        firsts, means = demos.starts[episodes], []
+        for first, length in zip(firsts, demos.lengths[episodes], strict=True):
+            rows = first + np.linspace(0, length - 1, min(length, EPISODE_STEPS)).astype(int)
+            means.append(
+                self._fourier(self._embed(demos.observations, demos.actions, rows)).mean(0)
+            )
+        return torch.stack(means).numpy(), self._embed(demos.observations, None, firsts).numpy()
+
+    def add(self, transition: Transition) -> None:
+        if (kept := transition.episodes < MAX_EPISODES).any():
+            self._features.append(self._embed(transition.observation, transition.action, kept))
+            self._episodes.append(transition.episodes[kept])
+
+    @torch.autocast("cpu", enabled=False)
+    def measure(self, with_network: bool) -> dict[str, float]:
+        """The network class takes an optimisation, so it is measured only on request."""
+        episodes = np.concatenate(self._episodes)
+        rows = _thin(len(episodes), MAX_STEPS)
+        agent = torch.cat(self._features)[rows]
+        self._features, self._episodes = [], []
+        fourier, results = self._fourier(agent), {}
+        for name, mean in self.means.items():
+            expert = mean[None]
+            results[f"kernel_{name}"] = kernel_distance(fourier, expert)
+            if name == "training":
+                by_episode = torch.from_numpy(episodes[rows])
+                results["kernel_error"] = kernel_distance_error(fourier, by_episode, expert)
+            if with_network:
+                reference = self._references[name]
+                pair = (each[_thin(len(each), MAX_NETWORK_STEPS)] for each in (agent, reference))
+                results[f"network_{name}"] = network_distance(next(pair), next(pair))
+        for kind in ("kernel", "network"):
+            if f"{kind}_held_out" in results:
+                results[f"{kind}_gap"] = results[f"{kind}_held_out"] - results[f"{kind}_training"]
+        return {f"r_distance/{name}": float(value) for name, value in results.items()}

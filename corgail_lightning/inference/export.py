@@ -1,0 +1,69 @@
+"""A policy as a file that runs without this package."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.spaces import Space
+from corgail_lightning.inference.trained_policy import TrainedPolicy, check_style
+from corgail_lightning.networks.agent import Agent
+from corgail_lightning.runs import refuse_existing
+
+
+class _Deterministic(nn.Module):
+    def __init__(self, agent: Agent, style: int) -> None:
+        super().__init__()
+        self.agent, self.style = agent, style
+
+    def forward(self, observation: Any, previous_action: Tensor, episode_start: Tensor) -> Tensor:
+        style = torch.full_like(episode_start, self.style, dtype=torch.int64)
+        return self.agent(observation, previous_action, episode_start, style, True)["action"]
+
+
+def _example(space: Space) -> Any:
+    if space.parts:
+        return {key: _example(part) for key, part in space.parts.items()}
+    return torch.zeros(2, *space.stacked_shape, dtype=getattr(torch, space.dtype))
+
+
+def export_policy(policy: TrainedPolicy, path: str | os.PathLike, style: int | None = None) -> None:
+    """Write a .pt2 (torch.export) or .onnx file, with the normaliser and the mediator inside.
+
+    It maps batches of (observation, previous_action, episode_start) to the likeliest action, in
+    one `style`: by default the policy's pinned one, or else its commonest.
+    """
+    path, blueprint = Path(path), policy.blueprint
+    if path.suffix not in (".pt2", ".onnx"):
+        raise UserError(f"An export's name must end in .pt2 or .onnx: {path}")
+    if len(policy.agents) > 1:
+        raise UserError("A mixture cannot be exported; load the policy without `mixture`.")
+    style = (policy.style or 0) if style is None else style
+    check_style(blueprint, style)
+    refuse_existing(path)
+    model = (
+        _Deterministic(copy.deepcopy(policy.agents[0]), style).cpu().eval().requires_grad_(False)
+    )
+    model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    inputs = _example(blueprint.observations), _example(blueprint.actions), torch.ones(2).bool()
+    batch = {0: torch.export.Dim("batch")}
+    parts = blueprint.observations.parts
+    shapes = dict.fromkeys(parts, batch) if parts else batch, batch, batch
+    program = torch.export.export(model, inputs, dynamic_shapes=shapes)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".pt2":
+        torch.export.save(program, path)
+        return
+    names = [f"observation.{key}" for key in parts] or ["observation"]
+    torch.onnx.export(
+        program,
+        f=path,
+        input_names=[*names, "previous_action", "episode_start"],
+        output_names=["action"],
+        external_data=False,
+        verbose=False,
+    )

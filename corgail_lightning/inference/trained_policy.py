@@ -1,0 +1,157 @@
+"""A trained policy, with the `predict` of Stable-Baselines3."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.spaces import Space
+from corgail_lightning.envs.stacking import push_history, start_history
+from corgail_lightning.networks.agent import Agent, Blueprint, Style
+from corgail_lightning.storage.checkpoints import ENTRY, read_checkpoint, stored_queue
+
+Observation = ArrayLike | Mapping[str, ArrayLike]
+# For each environment: the previous action, the member of a mixture that plays, the frames and
+# the style.
+State = tuple[np.ndarray, ...]
+
+
+class TrainedPolicy:
+    """One agent, or a mixed strategy (Eq. 2) that draws one of several for each episode."""
+
+    def __init__(self, agents: Sequence[Agent], weights: Sequence[float] = (1.0,)) -> None:
+        self.agents = list(agents)
+        self.weights = torch.tensor(weights)
+        self.blueprint = agents[0].blueprint
+        self.style: int | None = None  # Set it to pin a style in every call.
+
+    @property
+    def styles(self) -> tuple[Style, ...]:
+        """The styles that were found in the demonstrations."""
+        return self.blueprint.styles
+
+    @torch.no_grad()
+    def predict(
+        self,
+        observation: Observation,
+        state: State | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+        style: int | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """Act on one raw observation, or on a batch of them.
+
+        Args:
+            observation: As the environment gives it.
+            state: What the last call returned; None at the start.
+            episode_start: True for each environment whose episode has just begun.
+            deterministic: Take the likeliest style, code and action.
+            style: Play this one of `styles`. By default, each episode draws its own.
+        """
+        space, actions = self.blueprint.observations, self.blueprint.actions
+        batch, single = _as_batch(observation, space)
+        first = np.full(len(batch), state is None)
+        if state is None:
+            frames = space.frames if space.frames > 1 else 0
+            previous = np.zeros((len(batch), *actions.shape), actions.dtype)
+            zeros = np.zeros(len(batch), np.int64)
+            state = previous, zeros, start_history(batch, frames), zeros
+        if len(state[0]) != len(batch):
+            raise UserError(f"state is for {len(state[0])} environments, not {len(batch)}.")
+        if episode_start is not None:
+            first |= np.asarray(episode_start, dtype=bool)
+        previous, members, history, styles = state
+        if space.frames > 1:
+            batch = history = push_history(history, batch, first)
+        if (style := self.style if style is None else style) is not None:
+            check_style(self.blueprint, style)
+            styles = np.full(len(batch), style)
+        elif self.blueprint.style_size and first.any():
+            held, starting = _tensors(self.agents[0], styles, first)
+            styles = self.agents[0].hold_style(held, starting, deterministic).cpu().numpy()
+        inputs = batch, previous, first, styles
+        if len(self.agents) == 1:
+            action = _act(self.agents[0], inputs, deterministic)
+        else:
+            drawn = torch.multinomial(self.weights, len(batch), replacement=True).numpy()
+            members, action = np.where(first, drawn, members), np.empty_like(previous)
+            for member in np.unique(members):
+                rows = members == member
+                action[rows] = _act(self.agents[member], [x[rows] for x in inputs], deterministic)
+        return action[0] if single else action, (action.copy(), members, history, styles)
+
+
+def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]:
+    """A new array with a batch dimension, and whether that had to be added."""
+    if space.parts and isinstance(observation, Mapping):
+        if missing := space.parts.keys() - observation.keys():
+            raise UserError(f"The observation lacks {sorted(missing)}.")
+        parts = {key: _as_batch(observation[key], part) for key, part in space.parts.items()}
+        packed = space.pack({key: batch for key, (batch, _) in parts.items()})
+        return packed, all(single for _, single in parts.values())
+    array = np.asarray(observation)
+    if space.parts and array.dtype != np.uint8:  # Pools hand over Dict observations packed.
+        raise UserError(f"The policy takes a dict of {list(space.parts)}.")
+    single = array.shape == space.shape
+    if not single and array.shape[1:] != space.shape:
+        raise UserError(
+            f"The policy takes observations of shape {space.shape}, or a batch of them, "
+            f"not {array.shape}."
+        )
+    if space.image_shape and array.dtype != np.uint8:
+        raise UserError(f"The policy takes uint8 images from 0 to 255, not {array.dtype}.")
+    return np.array(array[None] if single else array, dtype=space.dtype, order="C"), single
+
+
+def _tensors(agent: Agent, *arrays: np.ndarray) -> list[torch.Tensor]:
+    device = agent.style_logits.device
+    return [torch.as_tensor(array, device=device) for array in arrays]
+
+
+def _act(agent: Agent, inputs: Sequence[np.ndarray], deterministic: bool) -> np.ndarray:
+    return agent(*_tensors(agent, *inputs), deterministic)["action"].cpu().numpy()
+
+
+def check_style(blueprint: Blueprint, style: int) -> None:
+    count = blueprint.style_size or 1
+    if not isinstance(style, int | np.integer) or not 0 <= style < count:
+        raise UserError(
+            f"style is {style!r}, but this policy has {count}, numbered from 0. "
+            "`corgail styles RUN` lists them."
+        )
+
+
+def check_spaces(blueprint: Blueprint, observations: Space, actions: Space) -> None:
+    """Observation bounds may differ, as they do between variants of a task."""
+
+    def layout(space: Space) -> Any:
+        return space.shape, space.dtype, {key: layout(part) for key, part in space.parts.items()}
+
+    if layout(observations) != layout(blueprint.observations) or actions != blueprint.actions:
+        raise UserError("The environment has other spaces than those that the run was trained on.")
+
+
+def policy_from_checkpoint(checkpoint: dict[str, Any], mixture: bool = False) -> TrainedPolicy:
+    members, weights = stored_queue(checkpoint, "policy")
+    if not mixture:
+        members, weights = members[:1], [1.0]
+    blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"])
+    with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random state alone.
+        agents = [Agent(blueprint) for _ in members]
+    for agent, state in zip(agents, members, strict=True):
+        agent.load_state_dict(state)
+    return TrainedPolicy(agents, weights)
+
+
+def load_policy(path: str | os.PathLike, mixture: bool = False) -> TrainedPolicy:
+    """Load a policy on the CPU. It needs no environment, demonstrations or Trainer.
+
+    Args:
+        path: A checkpoint, or a run directory, which stands for its best checkpoint.
+        mixture: Play the whole policy queue, one member for each episode.
+    """
+    return policy_from_checkpoint(read_checkpoint(path), mixture)

@@ -1,0 +1,1 @@
+"""What turns experience and a reward into a better policy."""

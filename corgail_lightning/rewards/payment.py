@@ -1,0 +1,63 @@
+"""What the discriminator queue pays the policy."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.core.settings import DiscriminatorSettings
+from corgail_lightning.maths.endings import ending_rewards, pace_score
+
+Average = Callable[[Tensor], Tensor]
+
+
+class ImitationReward(nn.Module):
+    """(1 - gamma) of the step score, plus the ending's, which stands for all the steps after it.
+
+    Scores are measured against the agent's own in the latest round. Those statistics are saved, so
+    that the same reward can be paid outside training.
+    """
+
+    step_mean: Tensor
+    step_spread: Tensor
+    ending_baseline: Tensor
+
+    def __init__(
+        self, settings: DiscriminatorSettings, gamma: float, expert_termination_rate: float
+    ) -> None:
+        super().__init__()
+        self.settings, self.gamma, self.termination_rate = settings, gamma, expert_termination_rate
+        self.register_buffer("step_mean", torch.zeros(()))
+        self.register_buffer("step_spread", torch.ones(()))
+        self.register_buffer("ending_baseline", torch.zeros(()))
+
+    def _raw(self, step_scores: Tensor) -> Tensor:
+        if self.settings.loss == "cross_entropy":
+            return nn.functional.softplus(step_scores)  # -log D in Eq. 1.
+        return step_scores
+
+    def calibrate(
+        self,
+        step_scores: Tensor,
+        ending_scores: Tensor,
+        expert_endings_per_step: float,
+        average: Average = Tensor.clone,
+    ) -> None:
+        """`average` takes a mean over the ranks, so that all of them pay the same reward."""
+        raw = self._raw(step_scores)
+        variance, mean = torch.var_mean(raw, correction=0)
+        own = torch.stack([mean, ending_scores.sum(), raw.new_tensor(len(ending_scores))])
+        shared, ending_sum, endings = average(own)
+        if self.settings.standardise:
+            self.step_mean.copy_(shared)
+            self.step_spread.copy_(average(variance + (mean - shared) ** 2).sqrt() + 1e-6)
+        pace = pace_score(expert_endings_per_step, endings / len(raw))
+        baseline = ending_sum / endings - self.settings.ending_pace * pace
+        self.ending_baseline.copy_(torch.where(endings > 0, baseline, self.ending_baseline))
+
+    def forward(self, step_scores: Tensor, ending_scores: Tensor, terminated: Tensor) -> Tensor:
+        """`ending_scores` has one entry for each step that `terminated`."""
+        reward = (1 - self.gamma) * ((self._raw(step_scores) - self.step_mean) / self.step_spread)
+        endings = ending_rewards(ending_scores - self.ending_baseline, self.termination_rate)
+        weighted = self.settings.ending_weight * endings
+        return reward + torch.zeros_like(reward).masked_scatter(terminated, weighted)

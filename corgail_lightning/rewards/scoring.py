@@ -1,0 +1,101 @@
+"""The discriminator's move, and its scores."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from corgail_lightning.core.batch import Batch, chunks, select
+from corgail_lightning.core.settings import DiscriminatorSettings
+from corgail_lightning.maths.distance import clip_singular_values
+from corgail_lightning.maths.endings import ending_loss
+from corgail_lightning.maths.utilities import cross_entropy_utility, wasserstein_utility
+from corgail_lightning.networks.discriminator import Discriminator, Inputs
+
+STEP_KEYS = ("observation", "action", "code")
+
+
+def discriminator_loss(
+    discriminator: Discriminator,
+    steps: Batch,
+    endings: tuple[Tensor, Tensor],
+    settings: DiscriminatorSettings,
+) -> tuple[Tensor, Batch]:
+    """Half of `steps` are the expert's, then half the agent's. Either's `endings` may be empty."""
+    count = len(steps["action"])
+    states = discriminator.normaliser(torch.cat([steps["observation"], *endings]))
+    features, *ending_features = discriminator.encoder(states).split([count, *map(len, endings)])
+    action, code = discriminator.context(steps)
+    expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
+
+    measure = wasserstein_utility if settings.loss == "wasserstein" else cross_entropy_utility
+    utility = measure(expert_scores, agent_scores)
+    loss = -utility
+    if settings.score_penalty:
+        loss = loss + settings.score_penalty * (expert_scores**2 + agent_scores**2).mean()
+    if settings.gradient_penalty:
+        penalty = gradient_penalty(discriminator, (states[:count], action, code))
+        loss = loss + settings.gradient_penalty * penalty
+    if settings.weight_penalty:
+        squares = sum(weight.square().sum() for weight in discriminator.parameters())
+        loss = loss + settings.weight_penalty / 2 * squares
+    for side, is_expert in zip(ending_features, (True, False), strict=True):
+        if len(side):
+            loss = loss + ending_loss(discriminator.score_endings(side), is_expert)
+    return loss, {"discriminator/utility": utility}
+
+
+def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
+    """The mean of |grad D|^2 at random points between the two halves of `inputs`."""
+    share = torch.rand(len(inputs[0]) // 2, device=inputs[0].device)
+    points = []
+    for part in inputs:
+        first, second = part.float().chunk(2)
+        points.append(first.lerp(second, share.view(-1, *[1] * (part.dim() - 1))).requires_grad_())
+    gradients = torch.autograd.grad(discriminator(*points).sum(), points, create_graph=True)
+    return torch.stack([gradient.square().sum() for gradient in gradients]).sum() / len(share)
+
+
+@torch.no_grad()
+def project(discriminator: Discriminator, settings: DiscriminatorSettings) -> None:
+    """Put the step score's weights back into their constraint set."""
+    if settings.constraint == "none":
+        return
+    weights = [*discriminator.encoder.parameters(), *discriminator.step_head.parameters()]
+    bound = settings.bound
+    if settings.constraint == "clip":
+        for weight in weights:
+            weight.clamp_(-bound, bound)
+    elif settings.constraint == "ball":
+        shrink = (bound / torch.nn.utils.get_total_norm(weights)).clamp(max=1)
+        for weight in weights:
+            weight.mul_(shrink)
+    else:
+        with torch.autocast(weights[0].device.type, enabled=False):
+            for weight in (weight for weight in weights if weight.dim() > 1):
+                weight.copy_(clip_singular_values(weight.flatten(1), bound).view(weight.shape))
+
+
+@torch.no_grad()
+def score_steps(discriminators: Sequence[Discriminator], steps: Batch) -> Tensor:
+    """u_D of Alg. 3: each discriminator's score, [discriminators, transitions]."""
+    scores = []
+    for part in chunks(select(steps, *STEP_KEYS)):
+        inputs = discriminators[0].inputs(part)
+        scores.append(torch.stack([discriminator(*inputs) for discriminator in discriminators]))
+    return torch.cat(scores, dim=1)
+
+
+@torch.no_grad()
+def mix_scores(
+    discriminators: Sequence[Discriminator], weights: list[float], scores: Tensor, endings: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The queue's score for steps that its members gave `scores`, and for the states `endings`."""
+    shares = scores.new_tensor(weights)[:, None]
+    ending_scores = _score_endings(discriminators, endings) if len(endings) else scores[:, :0]
+    return (shares * scores).sum(0), (shares * ending_scores).sum(0)
+
+
+def _score_endings(discriminators: Sequence[Discriminator], observations: Tensor) -> Tensor:
+    states = discriminators[0].normaliser(observations)
+    return torch.stack([each.score_endings(each.encoder(states)) for each in discriminators])

@@ -1,0 +1,1 @@
+"""Optimiser steps, compilation, ranks, and every use of another library's private API."""

@@ -1,0 +1,147 @@
+"""A player's optimiser step: through Lightning, or as one compiled graph."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule
+from pytorch_lightning.core.optimizer import LightningOptimizer
+from pytorch_lightning.utilities.model_helpers import is_overridden
+from torch import Tensor, nn
+from torch.optim.adam import Adam, adam
+
+from corgail_lightning.core.batch import Batch
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.runtime.compiling import Compiler
+
+# Gives a loss, and metrics to report.
+Objective = Callable[..., tuple[Tensor, Batch]]
+_STEP_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+
+
+# Takes an optimiser step on `objective(*inputs)`, for each of a series of inputs.
+Descend = Callable[[Objective, Iterable[tuple[Any, ...]]], None]
+STEPS_IN_A_GRAPH = 4  # Entering a graph costs a quarter of a small step. More compile slowly.
+
+
+def clip_gradients(gradients: list[Tensor], limit: float) -> Tensor:
+    """Scale them down to a norm of `limit`, unless that is 0. Returns the norm that they had."""
+    norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
+    if limit:
+        torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
+    return norm
+
+
+def needs_lightning(module: LightningModule) -> bool:
+    """Whether anything acts between a loss and its step: DDP, a scaler or a callback."""
+    trainer: Any = module.trainer
+    return (
+        trainer.world_size > 1
+        or getattr(trainer.precision_plugin, "scaler", None) is not None
+        or any(is_overridden(h, each, Callback) for each in trainer.callbacks for h in _STEP_HOOKS)
+    )
+
+
+class Descent:
+    """Steps one player's optimiser, and keeps the last step's metrics.
+
+    Args:
+        perturb: Maps the objective's loss to the one that is descended.
+        compiler: If it is enabled, the loss, its gradient and Adam's update make up one graph.
+    """
+
+    def __init__(
+        self,
+        module: LightningModule,
+        optimiser: LightningOptimizer,
+        max_grad_norm: float,
+        perturb: Callable[[Tensor], Tensor],
+        compiler: Compiler,
+    ) -> None:
+        self._module, self._optimiser, self._compiler = module, optimiser, compiler
+        self._limit, self._perturb = max_grad_norm, perturb
+        (self._group,) = optimiser.param_groups
+        self.weights: list[Tensor] = self._group["params"]
+        self.loss = self.gradient_norm = torch.zeros((), device=module.device)
+        self.metrics: Batch = {}
+        self._whole = isinstance(optimiser, Adam) and not needs_lightning(module)
+        self._lr = torch.tensor(self._group["lr"], device=module.device)  # A graph's input.
+        self._moments: list[list[Tensor]] = []
+
+    def set_lr(self, lr: float) -> None:
+        self._group["lr"] = lr
+        self._lr.fill_(lr)
+
+    def __call__(self, objective: Objective, series: Iterable[tuple[Any, ...]]) -> None:
+        series = iter(series)
+        while self._whole and self._compiler.enabled:
+            if not (group := list(islice(series, STEPS_IN_A_GRAPH))):
+                return
+            self._moments = self._moments or self._adam_state()
+            last = self._compiler(Descent._whole_steps, self, objective, group)
+            self.loss, self.metrics, self.gradient_norm = last
+            for _ in group:  # These two count trainer.global_step.
+                self._optimiser._on_before_step()
+                self._optimiser._on_after_step()
+        for inputs in series:  # Each step has its own backward pass, as DDP and 16-mixed require.
+            self.loss, self.metrics = objective(*inputs)
+            self._module.manual_backward(self._perturb(self.loss))
+            self._optimiser.step()
+            for weight in self.weights:
+                weight.grad = None
+
+    def clip(self) -> None:
+        """Call it once the gradients are unscaled."""
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        self.gradient_norm = clip_gradients(gradients, self._limit)
+
+    def _adam_state(self) -> list[list[Tensor]]:
+        """The optimiser's own tensors, which it would create on its first step."""
+        states = [self._optimiser.state[weight] for weight in self.weights]
+        for weight, state in zip(self.weights, states, strict=True):
+            state.setdefault("step", torch.zeros((), device=weight.device))
+            state.setdefault("exp_avg", torch.zeros_like(weight))
+            state.setdefault("exp_avg_sq", torch.zeros_like(weight))
+        return [[state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")]
+
+    def _whole_steps(
+        self, objective: Objective, group: list[tuple[Any, ...]]
+    ) -> tuple[Tensor, Batch, Tensor]:
+        return [self._whole_step(objective, *inputs) for inputs in group][-1]
+
+    def _whole_step(self, objective: Objective, *inputs: Any) -> tuple[Tensor, Batch, Tensor]:
+        loss, metrics = objective(*inputs)
+        found = torch.autograd.grad(self._perturb(loss), self.weights, allow_unused=True)
+        weights, gradients, means, squares, steps = (
+            [tensor for tensor, gradient in zip(column, found, strict=True) if gradient is not None]
+            for column in (self.weights, found, *self._moments)
+        )
+        beta1, beta2 = self._group["betas"]
+        with torch.no_grad():
+            norm = clip_gradients(gradients, self._limit)
+            adam(
+                *(weights, gradients, means, squares, [], steps),
+                **{"foreach": False, "amsgrad": False, "weight_decay": 0, "maximize": False},  # type: ignore[arg-type]
+                beta1=beta1,
+                beta2=beta2,
+                lr=self._lr,
+                eps=self._group["eps"],
+            )
+        return loss.detach(), {name: value.detach() for name, value in metrics.items()}, norm
+
+
+@torch.no_grad()
+def check_finite(descents: Mapping[str, Descent], round_number: int) -> None:
+    """Names the first player that has a NaN, since it spreads to those who move later.
+
+    An infinite gradient alone is no fault: in 16-mixed, the scaler skips that step.
+    """
+    sizes = [d.loss + nn.utils.get_total_norm(d.weights, foreach=True) for d in descents.values()]
+    for player, finite in zip(descents, torch.stack(sizes).isfinite().tolist(), strict=True):
+        if not finite:
+            raise UserError(
+                f"The {player}'s loss or weights became NaN or infinite in round {round_number}. "
+                "Lower its learning rate, or use precision 32-true. The checkpoints are from "
+                "before that."
+            )

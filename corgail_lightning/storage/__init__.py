@@ -1,0 +1,1 @@
+"""Checkpoints, their migrations, and whether the code that they name may run."""

@@ -1,0 +1,1 @@
+"""The LightningModules, and the recipes and defaults that they are built from."""

@@ -1,0 +1,92 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from pytorch_lightning.callbacks import LambdaCallback
+from torch.testing import assert_close
+from toys import fit, small_module, weights
+
+from corgail_lightning.callbacks import GameCallback
+from corgail_lightning.core import batch
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.envs.pendulum import PendulumPool
+from corgail_lightning.runtime import compiling
+from corgail_lightning.runtime.compiling import Compiler
+
+
+def test_a_compiled_run_gives_the_eager_runs_weights_and_resumes_eagerly():
+    """CartPole's first rounds have no endings and later ones do, so both graphs are used."""
+    task = {"env": "CartPole-v1", "demos": "cartpole", "ppo": {"lr": 0.01, "epochs": 2}}
+    eager, compiled = (fit(small_module(**task, compile=flag)) for flag in (False, True))
+    assert eager.seconds["compile"] == 0
+    assert compiled.seconds["compile"] > compiled.seconds["train"]
+    assert compiled._compiler.enabled
+    assert_close(weights(compiled), weights(eager), atol=2e-4, rtol=0)
+    assert_close(compiled.metrics, eager.metrics, atol=1e-3, rtol=1e-3)
+    assert compiled.trainer.global_step == eager.trainer.global_step
+    resumed = [
+        fit(small_module(**task, rounds=10), ckpt_path=module.run_dir)
+        for module in (eager, compiled)
+    ]
+    assert_close(weights(resumed[0]), weights(resumed[1]), atol=2e-4, rtol=0)
+
+
+def test_without_a_cpp_compiler_training_goes_on_eagerly(monkeypatch):
+    from torch._inductor import config
+
+    monkeypatch.setattr(config.cpp, "cxx", (None, "no-such-compiler"))
+    monkeypatch.setattr(config, "fx_graph_cache", False)
+    network = {"hidden": [12]}
+    with pytest.warns(UserWarning, match="without compilation"):
+        module = fit(small_module(compile=True, network=network))
+    assert torch.equal(weights(module), weights(fit(small_module(network=network))))
+
+
+def test_a_callback_that_forces_a_new_graph_each_round_ends_compilation(monkeypatch):
+    class Changing(GameCallback):
+        def perturb_loss(self, module, player, loss):
+            return loss * module.round
+
+    compile = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile(function, backend="eager"))
+    monkeypatch.setattr(compiling, "MOST_GRAPHS", 7)
+    with pytest.warns(UserWarning, match="keeps compiling again"):
+        module = fit(small_module(compile=True, network={"hidden": [6]}), Changing())
+    assert (module.round, module._compiler.enabled) == (8, False)
+
+
+def test_a_callbacks_optimiser_hooks_still_run_when_compiling(monkeypatch):
+    monkeypatch.setattr(Compiler, "_compile", lambda _, function: function)
+    calls = []
+    hook = LambdaCallback(on_before_optimizer_step=lambda *_: calls.append(1))
+    fit(small_module(rounds=2, compile=True), hook)
+    assert len(calls) == 2 * 3
+
+
+@pytest.mark.parametrize(("rounds", "expected"), [(100, False), (5000, True)])
+def test_only_long_runs_compile_by_default(monkeypatch, rounds, expected):
+    monkeypatch.setattr(Compiler, "_compile", lambda _, function: function)
+    assert fit(small_module(rounds=rounds), max_epochs=1)._compiler.enabled == expected
+
+
+def test_scoring_in_chunks_gives_the_same_scores(monkeypatch):
+    game = fit(small_module()).game
+    steps = game.live_sample["steps"]
+    whole = game.score(steps)
+    monkeypatch.setitem(batch.CHUNK_BYTES, "cpu", 100)
+    assert len(batch.chunks(steps)) == 4
+    assert_close(game.score(steps), whole)
+
+
+def test_the_batched_pendulum_is_gymnasiums():
+    sources = EnvSource("Pendulum-v1", {"g": 7}), EnvSource(lambda: gym.make("Pendulum-v1", g=7))
+    batched, plain = (source.pool(5, 3, "training") for source in sources)
+    assert isinstance(batched, PendulumPool)
+    assert not isinstance(plain, PendulumPool)
+    assert np.array_equal(batched.reset(), plain.reset())
+    random, ids = np.random.default_rng(0), np.arange(5)
+    for time in range(450):
+        ids = ids[1:] if time == 300 else ids
+        actions = random.uniform(-3, 3, (len(ids), 1)).astype(np.float32)
+        for ours, theirs in zip(batched.step(actions, ids), plain.step(actions, ids), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4)
