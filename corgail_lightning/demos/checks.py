@@ -20,12 +20,25 @@ WRONG_SCALE = 10.0
 TINY_ACTIONS = 0.02
 
 
-def fit_to_environment(demos: Demonstrations, env: EnvSource) -> Demonstrations:
-    """The demonstrations in the environment's own types. Doubts become warnings."""
-    check = Check(demos, env)
+def fit_to_environment(
+    demos: Demonstrations, env: EnvSource, checks: bool = True
+) -> Demonstrations:
+    """The demonstrations in the environment's own types. Doubts become warnings.
+
+    Without `checks`, so does all that is only implausible.
+    """
+    return _fit(Check(demos, env.observations, env.actions, env, checks))
+
+
+def fit_to_spaces(demos: Demonstrations, observations: Space, actions: Space) -> Demonstrations:
+    """As `fit_to_environment`, where there is no simulator to compare with."""
+    return _fit(Check(demos, observations, actions))
+
+
+def _fit(check: "Check") -> Demonstrations:
     fitted = check.run()
     for note in check.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return fitted
 
 
@@ -70,15 +83,19 @@ class Check:
     """`run` raises on what is surely wrong, and collects in `notes` what may be."""
 
     demos: Demonstrations
-    env: EnvSource
+    observations: Space
+    actions: Space
+    env: EnvSource | None = None
+    strict: bool = True
     notes: list[str] = field(default_factory=list)
     clipped_actions: int = 0
 
     def run(self) -> Demonstrations:
-        terminated = infer_terminations(self.demos, self.env.time_limit)
+        limit = self.env.time_limit if self.env else None
+        terminated = infer_terminations(self.demos, limit)
         if terminated is None:
             self.notes.append(
-                f"An episode is longer than the time limit of {self.env.time_limit} steps, so it "
+                f"An episode is longer than the time limit of {limit} steps, so it "
                 "is unknown how the demonstrator's episodes end, and endings are left unscored. "
                 "Marking the episodes will help training."
             )
@@ -91,11 +108,17 @@ class Check:
 
     def _refuse(self, problem: str, fix: str | None = None) -> NoReturn:
         fix = fix or "Check that they were recorded in this environment, with the same wrappers."
-        raise UserError(f"The demonstrations do not fit {self.env.name}: their {problem}. {fix}")
+        name = self.env.name if self.env else "their spaces"
+        raise UserError(f"The demonstrations do not fit {name}: their {problem}. {fix}")
+
+    def _doubt(self, problem: str, fix: str) -> None:
+        if self.strict:
+            self._refuse(problem, fix)
+        self.notes.append(f"The demonstrations' {problem}.")
 
     def _observations(self) -> np.ndarray:
-        space, given = self.env.observations, self.demos.observations
-        starts = space.unpack(self.env.starts())
+        space, given = self.observations, self.demos.observations
+        starts = space.unpack(self.env.starts()) if self.env else None
         if not space.parts:
             if isinstance(given, Mapping):
                 self._refuse(f"observations are a dict of {list(given)}, not one array")
@@ -103,7 +126,7 @@ class Check:
         if not isinstance(given, Mapping) or not space.parts.keys() <= given.keys():
             self._refuse(f"observations must be a dict of {list(space.parts)}")
         parts = {
-            key: self._observed(given[key], part, starts[key], f"observations[{key!r}]")
+            key: self._observed(given[key], part, starts and starts[key], f"observations[{key!r}]")
             for key, part in space.parts.items()
         }
         packed = allocate((self.demos.steps, *space.shape), np.uint8)
@@ -113,6 +136,8 @@ class Check:
 
     def _observed(self, given: np.ndarray, space: Space, starts: Any, name: str) -> np.ndarray:
         values = self._conform(given, space, name)
+        if starts is None:
+            return values
         if space.image_shape:
             self._compare_pictures(values[self.demos.starts[:256]], starts, space, name)
         elif not space.discrete:
@@ -120,7 +145,7 @@ class Check:
         return values
 
     def _actions(self, given: np.ndarray) -> np.ndarray:
-        space = self.env.actions
+        space = self.actions
         if isinstance(given, Mapping):
             self._refuse("actions are a dict, not one array")
         one_hot = space.choices and space.choices > 1 and given.shape[1:] == (space.choices,)
@@ -136,8 +161,9 @@ class Check:
                 f"{self.clipped_actions} of {actions.size} action values were out of bounds, and "
                 "are clipped."
             )
-        if np.isfinite(high - low).all() and (abs(actions) < TINY_ACTIONS * (high - low) / 2).all():
-            self._refuse(
+        tiny = np.isfinite(high - low).all() and abs(actions) < TINY_ACTIONS * (high - low) / 2
+        if self.env and np.all(tiny):
+            self._doubt(
                 f"actions never exceed {abs(actions).max():g}, though the bound is {high.max():g}",
                 "Check their scale and units.",
             )
@@ -171,7 +197,7 @@ class Check:
             if wrong.mean(axis=0).max() > TOLERATED_SHARE:
                 where = _first(self.demos, values, wrong)
                 fix = "Check their scale and units."
-                self._refuse(f"{name} lie far outside its bounds, as {where} does", fix)
+                self._doubt(f"{name} lie far outside its bounds, as {where} does", fix)
         return np.require(values, space.dtype, ["C", "W"])
 
     def _compare_scales(self, values: np.ndarray, starts: np.ndarray, name: str) -> None:
@@ -182,7 +208,7 @@ class Check:
         start, own_start = np.median(sizes[self.demos.starts]), np.median(own)
         problem = f"{name} start at a size of {start:.3g}, and the environment's at {own_start:.3g}"
         if sizes.min() > WRONG_SCALE * own.max() or sizes.max() < own.min() / WRONG_SCALE:
-            self._refuse(problem, "Check their scale and units.")
+            self._doubt(problem, "Check their scale and units.")
         if not own_start / WRONG_SCALE < start < own_start * WRONG_SCALE:
             self.notes.append(f"The demonstrations' {problem}. Check their scale and units.")
 
@@ -190,7 +216,7 @@ class Check:
         self, firsts: np.ndarray, own: np.ndarray, space: Space, name: str
     ) -> None:
         if firsts.max() <= 1 < own.max():
-            self._refuse(f"{name} never exceed 1", "Store pixels from 0 to 255.")
+            self._doubt(f"{name} never exceed 1", "Store pixels from 0 to 255.")
         axis = 1 if space.channels_first else 3
         if firsts.ndim != 4 or firsts.shape[axis] != 3:
             return
@@ -201,4 +227,4 @@ class Check:
         noise = ours.std() * np.sqrt(1 / len(theirs) + 1 / len(ours))
         as_is, swapped = abs(theirs.mean() - ours.mean()), abs(theirs.mean() + ours.mean())
         if as_is > 2 + 5 * noise and swapped < as_is / 3:
-            self._refuse(f"{name} look like BGR, not RGB", "Reverse the channel order.")
+            self._doubt(f"{name} look like BGR, not RGB", "Reverse the channel order.")

@@ -1,13 +1,13 @@
 """The one form that every source of demonstrations is read into."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.demos.storage import concatenate
+from corgail_lightning.demos.storage import concatenate, gather
 
 
 def rows_in(observations: Any) -> int:
@@ -22,8 +22,8 @@ def rows_in(observations: Any) -> int:
 def take_rows(observations: Any, rows: Any) -> Any:
     """Index an array, or every array in a dict."""
     if isinstance(observations, Mapping):
-        return {key: part[rows] for key, part in observations.items()}
-    return observations[rows]
+        return {key: take_rows(part, rows) for key, part in observations.items()}
+    return gather(observations, rows) if isinstance(rows, np.ndarray) else observations[rows]
 
 
 @dataclass(frozen=True)
@@ -109,19 +109,43 @@ class Demonstrations:
         """The index of each episode's first step."""
         return np.cumsum(self.lengths) - self.lengths
 
-    def __getitem__(self, episodes: slice) -> "Demonstrations":
-        """A run of episodes, which shares this object's memory."""
-        start, stop, stride = episodes.indices(len(self))
-        if stride != 1:
-            raise IndexError("Demonstrations can only be sliced into consecutive episodes.")
-        steps = slice(self.lengths[:start].sum(), self.lengths[:stop].sum())
+    def rows(self, episodes: Any) -> np.ndarray:
+        """The indices of some episodes' steps. `episodes` is anything that indexes this object."""
+        chosen = self._numbers(episodes)
+        lengths = self.lengths[chosen]
+        shifts = self.starts[chosen] - (np.cumsum(lengths) - lengths)
+        return shifts.repeat(lengths) + np.arange(lengths.sum())
+
+    def _numbers(self, episodes: Any) -> np.ndarray:
+        if not isinstance(episodes, slice):
+            episodes = np.asarray(episodes)
+            episodes = episodes if episodes.size else episodes.astype(int)
+        return np.arange(len(self))[episodes].reshape(-1)
+
+    def __getitem__(self, episodes: Any) -> "Demonstrations":
+        """By number, slice, list or mask. Consecutive episodes share this object's memory."""
+        chosen = self._numbers(episodes)
+        if len(chosen) == 0:
+            raise UserError(f"None of the {len(self)} episodes was chosen.")
+        steps: Any
+        if (np.diff(chosen) == 1).all():
+            start = self.lengths[: chosen[0]].sum()
+            steps = slice(start, start + self.lengths[chosen].sum())
+        else:
+            steps = self.rows(chosen)
         return Demonstrations(
             take_rows(self.observations, steps),
             None if self.actions is None else self.actions[steps],
-            self.lengths[episodes],
-            None if self.terminated is None else self.terminated[episodes],
-            None if self.returns is None else self.returns[episodes],
+            self.lengths[chosen],
+            None if self.terminated is None else self.terminated[chosen],
+            None if self.returns is None else self.returns[chosen],
         )
+
+    def __iter__(self) -> Iterator["Demonstrations"]:
+        return (self[number] for number in range(len(self)))
+
+    def __add__(self, other: "Demonstrations") -> "Demonstrations":
+        return self.join([self, other]) if isinstance(other, Demonstrations) else NotImplemented
 
 
 def _columns(items: Sequence[Any], *names: str) -> list[Any]:

@@ -14,6 +14,7 @@ from corgail_lightning.core.errors import UserError, did_you_mean
 from corgail_lightning.core.options import check_number
 from corgail_lightning.demos.arrays import NAMES, Columns, check_roles, from_arrays, plain
 from corgail_lightning.demos.checks import fit_to_environment
+from corgail_lightning.demos.choosing import choose_episodes
 from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.formats import arrow, hdf5, minari, npz, python, text, torch_file
 from corgail_lightning.demos.storage import refuse_oversized
@@ -42,7 +43,12 @@ def bundled_demos() -> dict[str, Path]:
 
 
 def load_demos(
-    source: Any, num_demos: int | None = None, columns: Columns | None = None
+    source: Any,
+    num_demos: int | None = None,
+    columns: Columns | None = None,
+    *,
+    episodes: Any = None,
+    spare: int = 0,
 ) -> Demonstrations:
     """Read demonstrations. docs/data.md lists the formats.
 
@@ -52,8 +58,13 @@ def load_demos(
         num_demos: Keep only the first episodes.
         columns: Which columns or arrays are what, if their names do not say, as in
             {"observations": ["x", "y"], "actions": ["force"], "episode": "run"}.
+        episodes: Which to keep, before `num_demos` is counted: numbers, or text such as
+            "0:10,15" or "return>=100".
+        spare: Keep up to this many more than `num_demos`, if there are any.
     """
-    return _load(source, num_demos, columns, spare=0)
+    if episodes is not None:
+        source = choose_episodes(_load(source, None, columns, 0), episodes)
+    return _load(source, num_demos, columns, spare)
 
 
 def load_and_split(
@@ -84,7 +95,7 @@ def _load(source: Any, count: int | None, columns: Columns | None, spare: int) -
     if isinstance(source, Demonstrations):
         demos = source
     elif isinstance(source, str | os.PathLike):
-        demos = _read(_locate(source), limit, columns)
+        demos = _read(locate(source) or _bundled(source), limit, columns)
     else:
         try:
             demos = python.read_python(source, columns)
@@ -95,16 +106,27 @@ def _load(source: Any, count: int | None, columns: Columns | None, spare: int) -
     return demos[:limit]
 
 
-def _locate(source: str | os.PathLike) -> Path:
-    path, bundled = Path(source).expanduser(), bundled_demos()
-    if path.exists():
-        return path
-    if str(source) in bundled:
-        return bundled[str(source)]
-    raise UserError(
-        f"The demonstrations {str(source)!r} do not exist.{did_you_mean(str(source), bundled)} "
-        f"Give a path, or one of the bundled sets: {', '.join(bundled)}."
+def locate(source: str | os.PathLike) -> Path | None:
+    """The absolute path that `source` stands for; None for a bundled set or a Minari id."""
+    path = Path(source).expanduser()
+    is_run = (path / "config.yaml").is_file() and any(
+        (path / name).exists() for name in ("checkpoints", "metrics.csv")
     )
+    if isinstance(source, str) and source in bundled_demos() and (is_run or not _holds_data(path)):
+        return None
+    if is_run:
+        raise UserError(f"{path} is a run, not demonstrations. `corgail record` makes some of it.")
+    if not path.exists():
+        bundled = bundled_demos()
+        raise UserError(
+            f"The demonstrations {str(source)!r} do not exist.{did_you_mean(str(source), bundled)} "
+            f"Give a path, or one of the bundled sets: {', '.join(bundled)}."
+        )
+    return path.resolve()
+
+
+def _bundled(source: str | os.PathLike) -> Path:
+    return bundled_demos()[str(source)]
 
 
 def _read(path: Path, limit: int | None, columns: Columns) -> Demonstrations:

@@ -45,6 +45,14 @@ def chunks(values: Any, count: int) -> list[slice]:
     return [slice(start, min(start + rows, count)) for start in range(0, count, rows)]
 
 
+def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values[rows]`, without holding a large result in memory."""
+    gathered = allocate((len(rows), *values.shape[1:]), values.dtype)
+    for part in chunks(values, len(rows)):
+        gathered[part] = values[rows[part]]
+    return gathered
+
+
 def concatenate(pieces: Sequence[Any], counts: Sequence[int] | None = None) -> Any:
     """Join the first `counts` rows of arrays, of HDF5 datasets, or of dicts of either."""
     if any(isinstance(piece, Mapping) for piece in pieces):

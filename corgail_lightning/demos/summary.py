@@ -23,7 +23,7 @@ def summarise(demos: Demonstrations, env: EnvSource | None = None) -> dict[str, 
         check_finite(demos, values, name)
     terminated, findings = demos.terminated, {}
     if env is not None:
-        check = Check(demos, env)
+        check = Check(demos, env.observations, env.actions, env)
         terminated = check.run().terminated
         findings = {"env": env.name, "clipped_actions": check.clipped_actions, "notes": check.notes}
     returns = (
