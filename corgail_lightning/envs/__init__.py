@@ -3,9 +3,10 @@
 import gymnasium as gym
 
 from corgail_lightning.envs.pool import Pool, Step
-from corgail_lightning.envs.source import EnvFactory, EnvSource
+from corgail_lightning.envs.source import EnvFactory, EnvLike, EnvSource
+from corgail_lightning.envs.wrapping import WrapperLike
 
-__all__ = ["EnvFactory", "EnvSource", "Pool", "Step"]
+__all__ = ["EnvFactory", "EnvLike", "EnvSource", "Pool", "Step", "WrapperLike"]
 
 gym.register(
     "corgail/CircleWorld-v0",

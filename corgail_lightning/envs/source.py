@@ -1,7 +1,6 @@
 """From what a user calls an environment to pools of it."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, Literal, get_args
@@ -13,11 +12,14 @@ from corgail_lightning.core.errors import UserError, did_you_mean
 from corgail_lightning.core.options import check_number
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs import pendulum, procgen
+from corgail_lightning.envs.describing import decode, encode, fingerprint, importable_name
 from corgail_lightning.envs.gymnasium_pool import GymnasiumPool
 from corgail_lightning.envs.pool import Pool
 from corgail_lightning.envs.workers import WorkerPool
+from corgail_lightning.envs.wrapping import WrapperLike, read_wrappers
 
-EnvFactory = Callable[..., gym.Env]
+EnvFactory = Callable[..., Any]
+EnvLike = Any  # A name, a function that makes an environment, or a batched environment.
 Purpose = Literal["training", "recording", "video", "evaluation"]
 
 
@@ -38,14 +40,23 @@ class EnvSource:
     action_space: gym.Space[Any]
     time_limit: int | None
 
-    def __init__(self, env: str | EnvFactory, kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        env: EnvLike,
+        kwargs: Mapping[str, Any] | None = None,
+        wrappers: Sequence[WrapperLike] | None = (),
+    ) -> None:
         if not isinstance(env, str) and not callable(env):
             raise UserError(
                 "env must be a Gymnasium id, a Procgen game, or a function that returns a new "
                 f"environment each time (such as `lambda: MyEnv()`), not {type(env).__name__}."
             )
         self.env = env
-        self.kwargs = dict(kwargs or {})
+        self.kwargs = decode(dict(kwargs or {}))
+        self.wrappers = read_wrappers(wrappers)
+        self.fixed_size: int | None = None
+        self.parallel: int | None = None
+        self.typical_length: int | None = None
         self.name = env if isinstance(env, str) else "custom"
         self.workers = 0
         self.levels: procgen.Levels | None = None
@@ -71,8 +82,12 @@ class EnvSource:
 
     def _make(self, **extra: Any) -> gym.Env[Any, Any]:
         if isinstance(self.env, str):
-            return gym.make(self.env, **{"disable_env_checker": True, **self.kwargs, **extra})
-        return self.env(**self.kwargs)
+            env = gym.make(self.env, **{"disable_env_checker": True, **self.kwargs, **extra})
+        else:
+            env = self.env(**self.kwargs)
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env
 
     def _probe(self) -> gym.Env[Any, Any]:
         try:
@@ -111,7 +126,7 @@ class EnvSource:
         cuts = limit * np.arange(1, size + 1) / size
         shares = np.array_split(np.arange(size), min(size, self.workers or 1))
         batched = self.env == pendulum.ID and purpose != "video" and self.kwargs.keys() <= {"g"}
-        kind = pendulum.PendulumPool if batched else GymnasiumPool
+        kind = pendulum.PendulumPool if batched and not self.wrappers else GymnasiumPool
         makers = [
             partial(kind, make, self.observations, seeds[i].tolist(), cuts[i].tolist())
             for i in shares
@@ -130,9 +145,22 @@ class EnvSource:
     def to_dict(self) -> dict[str, Any]:
         """Plain data to make it again from. `env` is None where that would take code."""
         try:
-            return json.loads(json.dumps({"env": self.env, "env_kwargs": self.kwargs}))
+            return {
+                "env": importable_name(self.env),
+                "env_kwargs": encode(self.kwargs),
+                "wrappers": [wrapper.to_plain() for wrapper in self.wrappers],
+            }
         except TypeError:
-            return {"env": None, "env_kwargs": {}}
+            return {"env": None, "env_kwargs": {}, "wrappers": []}
+
+    @property
+    def identity(self) -> str:
+        """The same for two sources of the same task, in any process."""
+        wrappers = [(wrapper.maker, wrapper.arguments) for wrapper in self.wrappers]
+        return f"{self.name}#{fingerprint(self.env, self.kwargs, wrappers)}"
+
+    def close(self) -> None:
+        """Close the simulators that are kept for evaluation. The source stays usable."""
 
 
 def _training_levels(game: str, kwargs: Mapping[str, Any]) -> procgen.Levels:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import stdtrit
@@ -33,7 +33,7 @@ class Predictor(Protocol):
         observation: np.ndarray,
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
+        deterministic: Any = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]: ...
 
 
@@ -51,7 +51,7 @@ def play(
     env: EnvSource,
     episodes: int,
     seed: int,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     purpose: Purpose = "evaluation",
 ) -> Iterator[Transition]:
     """One episode in each environment, to its end, so that short episodes count no more."""
@@ -114,7 +114,7 @@ def evaluate(
     env: EnvSource,
     episodes: int,
     seed: int = 0,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     meter: "DistanceMeter | None" = None,
     with_network: bool = False,
 ) -> dict[str, float]:
@@ -133,7 +133,7 @@ def record(
     env: EnvSource,
     episodes: int,
     seed: int = 0,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     purpose: Purpose = "recording",
 ) -> list[Episode]:
     """Whole episodes. By default they are played on training levels, as demonstrations must be."""
@@ -163,7 +163,7 @@ def record(
 
 
 def film(
-    policy: Predictor, env: EnvSource, path: Path, seed: int = 0, deterministic: bool = False
+    policy: Predictor, env: EnvSource, path: Path, seed: int = 0, deterministic: bool | None = None
 ) -> None:
     """Write a GIF or MP4 of consecutive evaluation episodes."""
     import imageio.v3 as imageio
@@ -181,7 +181,7 @@ def film(
         imageio.imwrite(path, frames, plugin="pyav", codec="libx264", fps=20)
 
 
-def _frames(policy: Predictor, pool: Pool, deterministic: bool) -> Iterator[np.ndarray]:
+def _frames(policy: Predictor, pool: Pool, deterministic: bool | None) -> Iterator[np.ndarray]:
     observation, state, start = pool.reset(), None, None
     while True:
         frame = pool.render()

@@ -41,6 +41,16 @@ class _OneAtATime:
             ) from error
 
 
+def labeller(demonstrator: Any, env: EnvSource) -> Callable[[np.ndarray], np.ndarray]:
+    """From a batch of packed, unstacked observations to the demonstrator's actions."""
+    if hasattr(demonstrator, "predict"):
+        return lambda batch: demonstrator.predict(
+            env.observations.unpack(batch), deterministic=True
+        )[0]
+    policy = _OneAtATime(demonstrator, env)
+    return lambda batch: np.concatenate([policy.predict(row[None])[0] for row in batch])
+
+
 def record_controller(
     controller: Controller, env: EnvSource, count: int, seed: int
 ) -> list[Episode]:
