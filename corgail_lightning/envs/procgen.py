@@ -1,18 +1,16 @@
 """Procgen's games, from OpenAI's `procgen` on Python 3.10 and from EnvPool on later versions."""
 
 import contextlib
-import ctypes
 import io
+import platform
 import sys
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import distribution
 from importlib.util import find_spec
-from types import ModuleType
 
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.envs import envpool_import
 from corgail_lightning.envs.pool import Pool, Step
 
 TIME_LIMITS = {
@@ -55,10 +53,26 @@ def make_procgen_pool(levels: Levels, size: int, seed: int) -> Pool:
     try:
         return backend(levels, size, seed)
     except (OSError, ImportError) as error:
-        raise UserError(
-            f"Procgen could not start: {error}. It needs the system's libGL and glib; on Debian or "
-            "Ubuntu, run: apt-get install libgl1 libglib2.0-0"
-        ) from error
+        raise UserError(f"Procgen could not start: {error}. {_remedy()}") from error
+
+
+def _remedy() -> str:
+    """What Procgen needs on this system, beyond what pip installs."""
+    arm = platform.machine().lower() in ("arm64", "aarch64")
+    if not find_spec("envpool") and not find_spec("procgen"):
+        if arm:
+            return "On ARM it needs Python 3.11 or later: install this package with one."
+        return "Install this package again with its dependencies, which bring it."
+    if sys.platform == "darwin":
+        return "It needs Homebrew's Qt 5; run: brew install qt@5"
+    if sys.platform == "win32":
+        return "It needs Microsoft's C++ runtime; run: winget install Microsoft.VCRedist.2015+.x64"
+    if arm:
+        return "It needs the system's Qt 5; on Debian or Ubuntu, run: apt-get install libqt5gui5"
+    return (
+        "It needs the system's libGL and glib; on Debian or Ubuntu, run: apt-get install libgl1 "
+        "libglib2.0-0"
+    )
 
 
 def _threads(size: int) -> int:
@@ -69,21 +83,11 @@ def _threads(size: int) -> int:
     return min(torch.get_num_threads(), size // 8)
 
 
-@cache
-def _import_envpool() -> ModuleType:
-    if sys.platform == "linux":  # EnvPool links to Qt 5, which the PyQt5-Qt5 wheel supplies.
-        for name in ("Core", "Gui"):
-            library = distribution("PyQt5-Qt5").locate_file(f"PyQt5/Qt5/lib/libQt5{name}.so.5")
-            ctypes.CDLL(str(library), mode=ctypes.RTLD_GLOBAL)
-    import envpool
-
-    return envpool
-
-
 class EnvPoolProcgen(Pool):
     def __init__(self, levels: Levels, size: int, seed: int) -> None:
         super().__init__(size)
-        self._pool = _import_envpool().make_gymnasium(
+        envpool_import.load_qt()
+        self._pool = envpool_import.import_envpool().make_gymnasium(
             f"{levels.game.capitalize()}{levels.mode.capitalize()}-v0",
             num_envs=size,
             num_threads=_threads(size),
