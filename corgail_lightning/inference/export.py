@@ -15,27 +15,37 @@ from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runs import refuse_existing
 
 
-class _Deterministic(nn.Module):
-    def __init__(self, agent: Agent, style: int) -> None:
+class _Player(nn.Module):
+    def __init__(self, agent: Agent, style: int, deterministic: bool) -> None:
         super().__init__()
-        self.agent, self.style = agent, style
+        self.agent, self.style, self.deterministic = agent, style, deterministic
 
     def forward(self, observation: Any, previous_action: Tensor, episode_start: Tensor) -> Tensor:
         style = torch.full_like(episode_start, self.style, dtype=torch.int64)
-        return self.agent(observation, previous_action, episode_start, style, True)["action"]
+        inputs = observation, previous_action, episode_start, style
+        return self.agent(*inputs, self.deterministic)["action"]
 
 
 def _example(space: Space) -> Any:
     if space.parts:
-        return {key: _example(part) for key, part in space.parts.items()}
+        return space.nest({key: _example(part) for key, part in space.parts.items()})
     return torch.zeros(2, *space.stacked_shape, dtype=getattr(torch, space.dtype))
 
 
-def export_policy(policy: TrainedPolicy, path: str | os.PathLike, style: int | None = None) -> None:
+def export_policy(
+    policy: TrainedPolicy,
+    path: str | os.PathLike,
+    style: int | None = None,
+    deterministic: bool | None = None,
+) -> None:
     """Write a .pt2 (torch.export) or .onnx file, with the normaliser and the mediator inside.
 
-    It maps batches of (observation, previous_action, episode_start) to the likeliest action, in
-    one `style`: by default the policy's pinned one, or else its commonest.
+    It maps batches of (observation, previous_action, episode_start) to actions.
+
+    Args:
+        style: The one that it plays: by default the policy's pinned one, or else its commonest.
+        deterministic: True takes the likeliest code and action, and False samples them afresh on
+            each call. None is the policy's own way.
     """
     path, blueprint = Path(path), policy.blueprint
     if path.suffix not in (".pt2", ".onnx"):
@@ -45,20 +55,20 @@ def export_policy(policy: TrainedPolicy, path: str | os.PathLike, style: int | N
     style = (policy.style or 0) if style is None else style
     check_style(blueprint, style)
     refuse_existing(path)
-    model = (
-        _Deterministic(copy.deepcopy(policy.agents[0]), style).cpu().eval().requires_grad_(False)
-    )
+    deterministic = not blueprint.samples if deterministic is None else deterministic
+    model = _Player(copy.deepcopy(policy.agents[0]), style, deterministic)
+    model.cpu().eval().requires_grad_(False)
     model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     inputs = _example(blueprint.observations), _example(blueprint.actions), torch.ones(2).bool()
     batch = {0: torch.export.Dim("batch")}
-    parts = blueprint.observations.parts
-    shapes = dict.fromkeys(parts, batch) if parts else batch, batch, batch
+    space = blueprint.observations
+    shapes = space.nest(dict.fromkeys(space.parts, batch)) or batch, batch, batch
     program = torch.export.export(model, inputs, dynamic_shapes=shapes)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".pt2":
         torch.export.save(program, path)
         return
-    names = [f"observation.{key}" for key in parts] or ["observation"]
+    names = [f"observation.{key}" for key in space.parts] or ["observation"]
     torch.onnx.export(
         program,
         f=path,

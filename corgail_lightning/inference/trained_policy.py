@@ -12,7 +12,12 @@ from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.stacking import push_history, start_history
 from corgail_lightning.networks.agent import Agent, Blueprint, Style
-from corgail_lightning.storage.checkpoints import ENTRY, read_checkpoint, stored_queue
+from corgail_lightning.storage.checkpoints import (
+    ENTRY,
+    read_checkpoint,
+    require_trusted,
+    stored_queue,
+)
 
 Observation = ArrayLike | Mapping[str, ArrayLike]
 # For each environment: the previous action, the member of a mixture that plays, the frames and
@@ -34,13 +39,18 @@ class TrainedPolicy:
         """The styles that were found in the demonstrations."""
         return self.blueprint.styles
 
+    @property
+    def samples(self) -> bool:
+        """Whether its own way is to sample codes and actions, or to take the likeliest."""
+        return self.blueprint.samples is not False
+
     @torch.no_grad()
     def predict(
         self,
         observation: Observation,
         state: State | None = None,
         episode_start: ArrayLike | None = None,
-        deterministic: bool = False,
+        deterministic: bool | None = None,
         style: int | None = None,
     ) -> tuple[np.ndarray, State]:
         """Act on one raw observation, or on a batch of them.
@@ -49,7 +59,8 @@ class TrainedPolicy:
             observation: As the environment gives it.
             state: What the last call returned; None at the start.
             episode_start: True for each environment whose episode has just begun.
-            deterministic: Take the likeliest style, code and action.
+            deterministic: True takes the likeliest style, code and action, and False samples them.
+                None is the policy's own way: each episode draws a style, and `samples` decides.
             style: Play this one of `styles`. By default, each episode draws its own.
         """
         space, actions = self.blueprint.observations, self.blueprint.actions
@@ -72,7 +83,8 @@ class TrainedPolicy:
             styles = np.full(len(batch), style)
         elif self.blueprint.style_size and first.any():
             held, starting = _tensors(self.agents[0], styles, first)
-            styles = self.agents[0].hold_style(held, starting, deterministic).cpu().numpy()
+            styles = self.agents[0].hold_style(held, starting, bool(deterministic)).cpu().numpy()
+        deterministic = not self.samples if deterministic is None else deterministic
         inputs = batch, previous, first, styles
         if len(self.agents) == 1:
             action = _act(self.agents[0], inputs, deterministic)
@@ -88,9 +100,8 @@ class TrainedPolicy:
 def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]:
     """A new array with a batch dimension, and whether that had to be added."""
     if space.parts and isinstance(observation, Mapping):
-        if missing := space.parts.keys() - observation.keys():
-            raise UserError(f"The observation lacks {sorted(missing)}.")
-        parts = {key: _as_batch(observation[key], part) for key, part in space.parts.items()}
+        given = space.flatten(observation)
+        parts = {key: _as_batch(given[key], part) for key, part in space.parts.items()}
         packed = space.pack({key: batch for key, (batch, _) in parts.items()})
         return packed, all(single for _, single in parts.values())
     array = np.asarray(observation)
@@ -102,7 +113,7 @@ def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]
             f"The policy takes observations of shape {space.shape}, or a batch of them, "
             f"not {array.shape}."
         )
-    if space.image_shape and array.dtype != np.uint8:
+    if space.image_shape and not space.float_image and array.dtype != np.uint8:
         raise UserError(f"The policy takes uint8 images from 0 to 255, not {array.dtype}.")
     return np.array(array[None] if single else array, dtype=space.dtype, order="C"), single
 
@@ -129,17 +140,28 @@ def check_spaces(blueprint: Blueprint, observations: Space, actions: Space) -> N
     """Observation bounds may differ, as they do between variants of a task."""
 
     def layout(space: Space) -> Any:
-        return space.shape, space.dtype, {key: layout(part) for key, part in space.parts.items()}
+        shape = {key: layout(part) for key, part in space.parts.items()} or space.shape
+        return shape, np.dtype(space.dtype).kind
 
-    if layout(observations) != layout(blueprint.observations) or actions != blueprint.actions:
+    def options(space: Space) -> Any:
+        return layout(space), space.low, space.high
+
+    trained = layout(blueprint.observations), options(blueprint.actions)
+    if (layout(observations), options(actions)) != trained:
         raise UserError("The environment has other spaces than those that the run was trained on.")
 
 
-def policy_from_checkpoint(checkpoint: dict[str, Any], mixture: bool = False) -> TrainedPolicy:
+def policy_from_checkpoint(
+    checkpoint: dict[str, Any], mixture: bool = False, trust: bool = False, encoder: Any = None
+) -> TrainedPolicy:
+    if not trust and encoder is None:
+        # The blueprint's name is the one that is imported, whatever the run's options say.
+        options = {"network": checkpoint[ENTRY]["blueprint"]["network"]}
+        require_trusted({**checkpoint, "hyper_parameters": options}, "network")
     members, weights = stored_queue(checkpoint, "policy")
     if not mixture:
         members, weights = members[:1], [1.0]
-    blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"])
+    blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"], encoder)
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random state alone.
         agents = [Agent(blueprint) for _ in members]
     for agent, state in zip(agents, members, strict=True):
@@ -147,11 +169,15 @@ def policy_from_checkpoint(checkpoint: dict[str, Any], mixture: bool = False) ->
     return TrainedPolicy(agents, weights)
 
 
-def load_policy(path: str | os.PathLike, mixture: bool = False) -> TrainedPolicy:
+def load_policy(
+    path: str | os.PathLike, mixture: bool = False, trust: bool = False, encoder: Any = None
+) -> TrainedPolicy:
     """Load a policy on the CPU. It needs no environment, demonstrations or Trainer.
 
     Args:
         path: A checkpoint, or a run directory, which stands for its best checkpoint.
         mixture: Play the whole policy queue, one member for each episode.
+        trust: Import the encoder that the run names, even if someone else made the run.
+        encoder: The run's own encoder class, if it cannot be imported by its name.
     """
-    return policy_from_checkpoint(read_checkpoint(path), mixture)
+    return policy_from_checkpoint(read_checkpoint(path), mixture, trust, encoder)

@@ -1,15 +1,17 @@
 """Action distributions.
 
 An *action* is in the environment's units. A *sample* is the draw behind it, which has the
-log-probability: an index from zero, or an unclipped vector in which the bounds are -1 and 1.
+log-probability: an index from zero, or an unclipped vector in which the space's range is -1 to 1.
 `outputs` are the actor's, in float32.
 """
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.scales import float32_within
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.normaliser import one_hot
 
@@ -34,22 +36,31 @@ class ActionCodec(nn.Module):
         dtype = getattr(torch, space.dtype)
         low, high = torch.tensor(space.low, dtype=dtype), torch.tensor(space.high, dtype=dtype)
         bounded = (high - low).isfinite() & (high > low)
-        self.register_buffer("low", low, persistent=False)
-        self.register_buffer("high", high, persistent=False)
-        self.register_buffer("centre", torch.where(bounded, (low + high) / 2, 0), persistent=False)
-        self.register_buffer("radius", torch.where(bounded, (high - low) / 2, 1), persistent=False)
+        centre = torch.where(bounded, (low + high) / 2, 0)
+        radius = torch.where(bounded, (high - low) / 2, 1)
+        if space.radius:
+            centre, radius = torch.tensor([space.centre, space.radius], dtype=dtype)
+        if dtype == torch.float32:
+            low, high = map(
+                torch.from_numpy, float32_within(np.array(space.low), np.array(space.high))
+            )
+        for name, value in {"low": low, "high": high, "centre": centre, "radius": radius}.items():
+            self.register_buffer(name, value.clone(), persistent=False)
 
     def to_action(self, sample: Tensor) -> Tensor:
         if self.space.discrete:
             return (sample + self.low).reshape(-1, *self.space.shape)
-        action = torch.addcmul(self.centre, sample, self.radius).clamp_(self.low, self.high)
+        action = torch.addcmul(self.centre, sample.to(self.centre.dtype), self.radius)
+        action = action.clamp_(self.low, self.high)
         return action.reshape(-1, *self.space.shape)
 
     def to_sample(self, action: Tensor) -> Tensor:
         if self.space.choices:
             return action - self.low
         flat = action.reshape(-1, math.prod(self.space.shape))
-        return flat - self.low if self.space.counts else (flat - self.centre) / self.radius
+        return (
+            flat - self.low if self.space.counts else ((flat - self.centre) / self.radius).float()
+        )
 
     def forward(self, action: Tensor) -> Tensor:
         """An action as a network's input."""

@@ -1,12 +1,15 @@
 """A policy with its mediator: all that acting needs."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.batch import Batch
+from corgail_lightning.core.naming import name_of
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.actions import draw_category
 from corgail_lightning.networks.mediator import Mediator, draw_latent
@@ -31,13 +34,35 @@ class Style:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What it takes to rebuild the networks without an environment."""
+    """What it takes to rebuild the networks without an environment.
+
+    Args:
+        samples: Whether the policy's own way of playing is to sample, or to take the likeliest
+            action. Version 3 checkpoints have None: `predict` samples, and an export does not.
+        restored: The weights will come from a checkpoint, so pretrained ones are not fetched.
+    """
 
     observations: Space
     actions: Space
     code_size: int
     network: NetworkSettings
     styles: tuple[Style, ...] = ()
+    samples: bool | None = None
+    restored: bool = field(default=False, compare=False)
+
+    @classmethod
+    def for_task(
+        cls,
+        observations: Space,
+        actions: Space,
+        code_size: int,
+        network: NetworkSettings,
+        styles: Sequence[Style] = (),
+        demo_actions: np.ndarray | None = None,
+    ) -> "Blueprint":
+        """A new run's, from the environment's spaces."""
+        stacked, scaled = observations.stacked(network.frame_stack), actions.scaled_to(demo_actions)
+        return cls(stacked, scaled, code_size, network, tuple(styles), samples=actions.discrete)
 
     @property
     def style_size(self) -> int:
@@ -49,16 +74,24 @@ class Blueprint:
         return self.style_size + self.code_size
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Plain data. A user's own encoder goes by its name."""
+        network = replace(self.network, encoder=name_of(self.network.encoder))
+        saved = asdict(replace(self, network=network))
+        del saved["restored"]
+        return saved
 
     @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Blueprint":
+    def from_dict(cls, saved: dict[str, Any], encoder: Any = None) -> "Blueprint":
+        """`encoder` takes the place of the one that `saved` names."""
+        network = NetworkSettings(**saved["network"])
         return cls(
             Space.from_dict(saved["observations"]),
             Space.from_dict(saved["actions"]),
             saved["code_size"],
-            NetworkSettings(**saved["network"]),
+            network if encoder is None else replace(network, encoder=encoder),
             tuple(Style(**style) for style in saved["styles"]),
+            saved.get("samples"),
+            restored=True,
         )
 
 
@@ -71,7 +104,9 @@ class Agent(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         actions, size, held = blueprint.actions, blueprint.code_size, blueprint.style_size
-        self.policy = Policy(blueprint.observations, actions, held, size, blueprint.network)
+        self.policy = Policy(
+            blueprint.observations, actions, held, size, blueprint.network, blueprint.restored
+        )
         self.mediator = Mediator(self.policy.feature_size, actions.size, size) if size else None
         shares = torch.tensor([style.share for style in blueprint.styles[:held]])
         self.register_buffer("style_logits", shares.log(), persistent=False)

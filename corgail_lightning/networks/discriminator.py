@@ -66,7 +66,7 @@ class NetworkDiscriminator(Discriminator):
         super().__init__(blueprint, sees_actions)
         actions, hidden = blueprint.actions, blueprint.network.hidden
         self.encoder, width = make_encoder(
-            blueprint.observations, blueprint.network, self.style_size or 1
+            blueprint.observations, blueprint.network, self.style_size or 1, blueprint.restored
         )
         inputs = width + blueprint.code_width + (0 if actions.discrete else actions.size)
         self.step_head = mlp(inputs, hidden, actions.size if actions.discrete else 1, 0.1, nn.ReLU)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.core.spaces import Space
+from corgail_lightning.core.spaces import SMALLEST_IMAGE, Space
 from corgail_lightning.networks.normaliser import PartWise
+from corgail_lightning.networks.own_encoder import TIMM, OwnEncoder, TimmBackbone
 from corgail_lightning.networks.settings import NetworkSettings
 
 SMALLEST_VARIANCE = 1e-5  # So that whitening does not blow up rounding errors.
@@ -102,11 +103,12 @@ class Whitening(nn.Module):
             groups, self.matrix.chunk(len(groups), 1), self.offset.chunk(len(groups)), strict=True
         )
         for inputs, matrix, offset in views:
-            inputs = inputs.double()
+            inputs = inputs.cpu().double()  # Apple's GPUs have neither float64 nor eigh.
             centred = inputs - inputs.mean(0)
             variances, axes = torch.linalg.eigh(centred.T @ centred / len(inputs))
-            matrix.copy_(axes * (variances + SMALLEST_VARIANCE).rsqrt() @ axes.T)
-            offset.copy_(-inputs.mean(0).float() @ matrix)
+            whitening = (axes * (variances + SMALLEST_VARIANCE).rsqrt() @ axes.T).float()
+            matrix.copy_(whitening)
+            offset.copy_(-inputs.mean(0).float() @ whitening)
 
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, enabled=False):
@@ -121,33 +123,62 @@ def in_style(encoder: nn.Module, features: Tensor, style: Tensor) -> Tensor:
     return (features.unflatten(1, (style.shape[1], -1)) * style[..., None]).flatten(1)
 
 
-def _part_encoder(space: Space, settings: NetworkSettings) -> nn.Module:
+def _image_encoder(
+    shape: tuple[int, int, int], settings: NetworkSettings, restored: bool
+) -> nn.Module:
+    if settings.encoder in _CNNS:
+        body: nn.Module = nn.Sequential(*_CNNS[settings.encoder](shape[0]), _FlattenChannelsLast())
+        layers, width = list(body.children()), body(torch.zeros(1, *shape)).shape[1]
+    else:
+        body = backbone = TimmBackbone(settings.encoder.removeprefix(TIMM), shape, restored)
+        layers, width = [backbone, nn.LayerNorm(backbone.size)], backbone.size
+    if settings.freeze_encoder:
+        body.requires_grad_(False)
+    head = orthogonal(nn.Linear(width, settings.features)), nn.ReLU(inplace=True)
+    return nn.Sequential(*layers, *head).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _part_encoder(space: Space, settings: NetworkSettings, restored: bool) -> nn.Module:
     """Every part gets as many features, of one scale. Otherwise a CNN drowns out the vectors."""
     if space.image_shape is None:
         return nn.Sequential(orthogonal(nn.Linear(space.size, settings.features)), nn.Tanh())
-    return nn.Sequential(
-        make_encoder(space, settings)[0], nn.LayerNorm(settings.features), nn.Tanh()
-    )
+    encoder = _image_encoder(space.image_shape, settings, restored)
+    return nn.Sequential(encoder, nn.LayerNorm(settings.features), nn.Tanh())
 
 
-def make_encoder(space: Space, settings: NetworkSettings, styles: int = 1) -> tuple[nn.Module, int]:
-    """A network over the normaliser's output, and the number of features that it gives."""
-    if settings.encoder == "flat":
-        return nn.Flatten(), space.size
-    if settings.encoder == "whitened" and not space.has_images:
-        return Whitening(space.size, styles), space.size * styles
-    if settings.encoder == "whitened":
-        raise UserError("network.encoder is 'whitened', which reads vectors. Use 'nature'.")
+def make_encoder(
+    space: Space, settings: NetworkSettings, styles: int = 1, restored: bool = False
+) -> tuple[nn.Module, int]:
+    """A network over the normaliser's output, and the number of features that it gives.
+
+    Args:
+        restored: The weights will come from a checkpoint, so pretrained ones are not fetched.
+    """
+    name = settings.encoder
+    if name in ("flat", "whitened"):
+        return _vector_encoder(space, settings, styles)
+    if not (isinstance(name, str) and (name in _CNNS or name.startswith(TIMM))):
+        own = OwnEncoder(space, name)
+        return own.requires_grad_(False) if settings.freeze_encoder else own, own.size
     if space.parts and space.has_images:
-        parts = [_part_encoder(part, settings) for part in space.parts.values()]
+        parts = [_part_encoder(part, settings, restored) for part in space.parts.values()]
         return PartWise(space, parts), len(parts) * settings.features
     if space.image_shape is None:
         raise UserError(
-            f"network.encoder is {settings.encoder!r}, which reads uint8 images, but observations "
-            f"are {space.dtype} of shape {space.shape}. Use 'flat'."
+            f"network.encoder is {name!r}, which reads images of at least {SMALLEST_IMAGE} pixels "
+            "a side, and the observations hold none. Use 'flat'."
         )
-    layers = _CNNS[settings.encoder]
-    encoder = nn.Sequential(*layers(space.image_shape[0]), _FlattenChannelsLast())
-    width = encoder(torch.zeros(1, *space.image_shape)).shape[1]
-    encoder.extend([orthogonal(nn.Linear(width, settings.features)), nn.ReLU(inplace=True)])
-    return encoder.to(memory_format=torch.channels_last), settings.features  # type: ignore[call-overload]
+    return _image_encoder(space.image_shape, settings, restored), settings.features
+
+
+def _vector_encoder(space: Space, settings: NetworkSettings, styles: int) -> tuple[nn.Module, int]:
+    if settings.freeze_encoder:
+        raise UserError(
+            f"network.freeze_encoder is set, but the {settings.encoder!r} encoder has no weights. "
+            "Unset it, or choose another network.encoder."
+        )
+    if settings.encoder == "flat":
+        return nn.Flatten(), space.size
+    if space.has_images:
+        raise UserError("network.encoder is 'whitened', which reads vectors. Use 'nature'.")
+    return Whitening(space.size, styles), space.size * styles

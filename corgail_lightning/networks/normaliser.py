@@ -7,9 +7,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.scales import ROUNDING
 from corgail_lightning.core.spaces import Space
 
 NORMALISED_LIMIT = 10.0
+PIXEL_MEAN, PIXEL_STD = 0.5, 0.25  # What float images are given: about those of a photograph.
 
 
 def one_hot(values: Tensor, space: Space) -> Tensor:
@@ -24,43 +26,68 @@ def one_hot(values: Tensor, space: Space) -> Tensor:
 
 
 class Normaliser(nn.Module):
-    """Gives channels-last images in [0, 1], or z-scored vectors.
+    """Gives channels-last images in about [0, 1], or z-scored vectors.
 
     The parts of a Dict space are flattened and joined; `PartWise` takes them apart again.
     """
 
     mean: Tensor
     std: Tensor
+    mean_rest: Tensor  # What float32 cannot hold of a float64 space's mean.
 
     def __init__(self, space: Space) -> None:
         super().__init__()
         self.space = space
-        self.images = space.image_shape is not None
         self.parts = nn.ModuleList(Normaliser(part) for part in space.parts.values())
-        self.scaled = not (self.images or space.discrete or space.parts)
-        size = math.prod(space.shape) if self.scaled else 0
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("std", torch.ones(size))
+        image = space.image_shape
+        self.scaled = space.float_image or not (image or space.discrete or space.parts)
+        size = image[0] // space.frames if image else math.prod(space.shape)
+        self.register_buffer("mean", torch.zeros(size * self.scaled))
+        self.register_buffer("std", torch.ones(size * self.scaled))
+        if space.dtype == "float64":
+            self.register_buffer("mean_rest", torch.zeros(size))
 
     def scaled_parts(self, observations: Tensor) -> Iterator[tuple["Normaliser", Tensor]]:
-        """Each normaliser in here that keeps statistics, with its values as [count, size]."""
+        """Each normaliser in here that keeps statistics, with its values as [count, size].
+
+        A float image has statistics for each channel.
+        """
         if self.scaled:
-            yield self, observations.reshape(-1, len(self.mean)).float()
+            last = self.space.float_image and self.space.channels_first
+            values = observations.movedim(-3, -1) if last else observations
+            yield self, values.reshape(-1, len(self.mean)).to(getattr(torch, self._precision))
         for part, values in zip(self.parts, self._unpack(observations), strict=True):
             yield from cast(Normaliser, part).scaled_parts(values)
 
+    @property
+    def _precision(self) -> str:
+        return "float64" if self.space.dtype == "float64" else "float32"
+
     def set_statistics(self, mean: Tensor, std: Tensor) -> None:
-        self.mean.copy_(mean)
-        self.std.copy_(torch.where(std > 1e-6, std, 1.0))  # A constant keeps its own units.
+        """A constant has no scale of its own, so it takes the largest of the others."""
+        rounding = ROUNDING**2 if self.space.dtype == "float64" else ROUNDING
+        varies = std > rounding * mean.abs()
+        largest = (std * varies).max()
+        self.mean.copy_(mean.float())
+        self.std.copy_(torch.where(varies, std, torch.where(largest > 0, largest, 1.0)).float())
+        if self.space.dtype == "float64":
+            self.mean_rest.copy_((mean - mean.float()).float())
 
     def fit(self, observations: Tensor) -> None:
         for part, values in self.scaled_parts(observations):
             std, mean = torch.std_mean(values, dim=0, correction=0)
             part.set_statistics(mean, std)
 
+    def _z_scores(self, values: Tensor) -> Tensor:
+        if self.space.dtype == "float64":
+            centred = (values - self.mean).float() - self.mean_rest
+        else:
+            centred = values.float() - self.mean
+        return (centred / self.std).clamp_(-NORMALISED_LIMIT, NORMALISED_LIMIT)
+
     def _unpack(self, observation: Tensor | Mapping[str, Tensor]) -> list[Tensor]:
         if isinstance(observation, Mapping):
-            return [observation[key] for key in self.space.parts]
+            return list(self.space.flatten(observation).values())
         values, start = [], 0
         for part in self.space.parts.values():
             dtype = getattr(torch, part.dtype)
@@ -80,17 +107,21 @@ class Normaliser(nn.Module):
         if space.discrete:
             return one_hot(observation, space).reshape(-1, space.size)
         if space.image_shape is None:
-            scaled = (observation.reshape(-1, len(self.mean)).float() - self.mean) / self.std
-            return scaled.clamp_(-NORMALISED_LIMIT, NORMALISED_LIMIT).reshape(-1, space.size)
+            return self._z_scores(observation.reshape(-1, len(self.mean))).reshape(-1, space.size)
         channels, height, width = space.image_shape
-        if not space.channels_first:
+        if space.channels_first:
+            frames = observation.reshape(-1, space.frames, channels // space.frames, height, width)
+        else:
             frames = observation.reshape(-1, space.frames, height, width, channels // space.frames)
-            observation = frames.permute(0, 1, 4, 2, 3)
+            frames = frames.permute(0, 1, 4, 2, 3)
+        if space.float_image:
+            frames = PIXEL_MEAN + PIXEL_STD * self._z_scores(frames.movedim(2, -1)).movedim(-1, 2)
         device = observation.device.type
         mixed = torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if mixed else torch.float32
-        images = observation.reshape(-1, channels, height, width)
-        return images.to(dtype, memory_format=torch.channels_last).mul_(1 / 255)
+        images = frames.reshape(-1, channels, height, width)
+        images = images.to(dtype, memory_format=torch.channels_last)
+        return images if space.float_image else images.mul_(1 / 255)
 
 
 class PartWise(nn.Module):

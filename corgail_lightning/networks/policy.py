@@ -22,11 +22,14 @@ class Policy(nn.Module):
         style_size: int,
         code_size: int,
         settings: NetworkSettings,
+        restored: bool = False,
     ) -> None:
         super().__init__()
         self.normaliser = Normaliser(observations)
         self.codec = ActionCodec(actions)
-        self.encoder, self.feature_size = make_encoder(observations, settings, style_size or 1)
+        self.encoder, self.feature_size = make_encoder(
+            observations, settings, style_size or 1, restored
+        )
         hidden, activation = settings.hidden, ACTIVATIONS[settings.activation]
         self.style_size, width = style_size, self.feature_size + style_size
         self.actor = mlp(width + code_size, hidden, actions.size, 0.01, activation)

@@ -16,7 +16,9 @@ class StrategyQueue(nn.Module, Generic[Strategy]):
 
     def __init__(self, template: Strategy, capacity: int) -> None:
         super().__init__()
-        self.slots = nn.ModuleList(deepcopy(template) for _ in range(capacity))
+        # A frozen encoder is the same in every copy, so they all share its weights.
+        shared = {id(each): each for each in template.parameters() if not each.requires_grad}
+        self.slots = nn.ModuleList(deepcopy(template, dict(shared)) for _ in range(capacity))
         self.requires_grad_(False)
         self.order: list[int] = []  # The slots in use, newest first.
 

@@ -1,7 +1,7 @@
 """The networks' options."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from corgail_lightning.core.options import choice, number
 
@@ -12,17 +12,20 @@ class NetworkSettings:
 
     Args:
         encoder: The CNN that reads images; or `flat`, to hand observations straight to the heads;
-            or `whitened`, to decorrelate them first.
+            or `whitened`, to decorrelate them first; or a pretrained `timm:NAME`; or your own, as
+            `module:Class` or the class itself, where Class(observation_space) gives features.
         features: Width of a CNN's output.
         hidden: Widths of the hidden layers in each head.
         activation: The policy's and the critic's, between those layers.
-        log_std: Initial log standard deviation of continuous actions, with bounds at -1 and 1.
+        log_std: Initial log standard deviation of continuous actions, whose range is -1 to 1.
         frame_stack: How many of the latest observations the networks see.
+        freeze_encoder: Leave the encoder's weights as they start.
     """
 
-    encoder: Literal["flat", "whitened", "nature", "compact", "impala"] = choice()
+    encoder: Any = choice("flat", "whitened", "nature", "compact", "impala")
     features: int = number(1)
     hidden: list[int] = number(1)
     log_std: float = number(-10, 3)
     frame_stack: int = number(1)
     activation: Literal["silu", "tanh"] = choice()
+    freeze_encoder: bool = choice()

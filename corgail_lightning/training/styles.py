@@ -5,12 +5,19 @@ from scipy.spatial.distance import cdist
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.settings import MediatorSettings
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.inference.distance_meter import DistanceMeter
 from corgail_lightning.maths.clustering import count_styles, group
 from corgail_lightning.networks.agent import Style
 
 CLUSTERED_EPISODES = 300  # The others join the style that they are nearest to.
+
+
+def find_styles(
+    demos: Demonstrations, observations: Space, actions: Space, asked: int
+) -> np.ndarray:
+    return infer_styles(demos, DistanceMeter.of_demos(observations, actions, demos, None), asked)
 
 
 def infer_styles(demos: Demonstrations, meter: DistanceMeter, asked: int) -> np.ndarray:
@@ -38,9 +45,13 @@ def infer_styles(demos: Demonstrations, meter: DistanceMeter, asked: int) -> np.
 
 
 def describe_styles(
-    demos: Demonstrations, labels: np.ndarray, settings: MediatorSettings
+    demos: Demonstrations,
+    labels: np.ndarray,
+    settings: MediatorSettings,
+    numbers: np.ndarray | None = None,
 ) -> list[Style]:
-    """The styles that the mediator is to use."""
+    """The styles that the mediator is to use. `numbers` are the user's for these episodes."""
+    numbers = np.arange(len(demos)) if numbers is None else np.asarray(numbers)
     if settings.styles == 1:
         labels = np.zeros_like(labels)
     if settings.shuffle_styles:
@@ -49,7 +60,7 @@ def describe_styles(
     return [
         Style(
             len(episodes) / len(demos),
-            episodes.tolist(),
+            numbers[episodes].tolist(),
             float(demos.lengths[episodes].mean()),
             None if demos.returns is None else float(demos.returns[episodes].mean()),
         )

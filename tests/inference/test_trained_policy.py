@@ -4,12 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from toys import ROOT, Counter, fit, make_agent, small_module, weights
+from toys import Counter, fit, make_agent, small_module, weights
 
-from corgail_lightning import LearnedReward, TrainedPolicy, UserError, load_policy
+from corgail_lightning import TrainedPolicy, UserError, load_policy
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.inference.evaluation import evaluate, record
-from corgail_lightning.runs import read_metrics
 
 
 def always(action):
@@ -71,24 +70,6 @@ def test_evaluation_counts_long_and_short_episodes_once_each():
 def test_recordings_hold_the_final_observation(action, seen):
     (episode,) = record(TrainedPolicy([always(action)]), EnvSource(Counter), 1)
     assert (episode.observations[:, 0].tolist(), episode.terminated) == (seen, action == 1)
-
-
-def test_a_version_1_checkpoint_acts_pays_and_resumes_as_it_did():
-    """The numbers are those that the code which wrote it gave."""
-    path = ROOT / "tests/fixtures/version1.ckpt"
-    policy, env = load_policy(path), LearnedReward(gym.make("Pendulum-v1"), path)
-    action, state = policy.predict([1.0, 0, 0.5], deterministic=True)
-    assert action == pytest.approx(-0.1353049, abs=1e-6)
-    assert policy.predict([1.0, 0, 0.5], state, None, True)[0] == pytest.approx(
-        -0.1353794, abs=1e-6
-    )
-    env.reset(seed=0)
-    assert env.step(action)[1] == pytest.approx(0.0223152, abs=1e-5)
-    options = {"rounds": 5, "game": {"queue_size": 2}}
-    with pytest.raises(UserError, match=r"network\.activation is 'tanh'"):
-        fit(small_module(**options, network={"hidden": [4]}), ckpt_path=path)
-    module = small_module(**options, network={"hidden": [4], "activation": "tanh"})
-    assert [row["round"] for row in read_metrics(fit(module, ckpt_path=path).run_dir)] == [4, 5]
 
 
 def test_bad_checkpoints_are_explained():

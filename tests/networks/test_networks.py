@@ -51,10 +51,10 @@ def test_discrete_actions_may_start_anywhere():
     assert codec(tensor([-1, 1])).tolist() == [[1, 0, 0], [0, 0, 1]]
 
 
-def test_normaliser_clips_and_leaves_constants_in_their_units():
+def test_normaliser_clips_and_gives_constants_the_largest_other_spread():
     normaliser = Normaliser(Space.of(gym.spaces.Box(-99, 99, (2,)), "observation"))
     normaliser.fit(tensor([[1.0, 5.0], [5.0, 5.0]]))
-    assert_close(normaliser(tensor([[7.0, 6.0], [99.0, 5.0]])), tensor([[2.0, 1.0], [10.0, 0.0]]))
+    assert_close(normaliser(tensor([[7.0, 6.0], [99.0, 5.0]])), tensor([[2.0, 0.5], [10.0, 0.0]]))
 
 
 @pytest.mark.parametrize("encoder", ["nature", "compact", "impala"])
@@ -74,7 +74,7 @@ def test_cnns_read_channels_last_frames_in_any_layout(encoder, shape):
 def test_unsupported_spaces_and_encoders_are_refused():
     with pytest.raises(UserError, match="FlattenObservation"):
         make_agent(gym.spaces.Tuple([gym.spaces.Discrete(2)]))
-    with pytest.raises(UserError, match="reads uint8 images"):
+    with pytest.raises(UserError, match="reads images"):
         make_agent(encoder="nature")
 
 
