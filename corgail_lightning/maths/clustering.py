@@ -7,8 +7,6 @@ from scipy.spatial.distance import cdist, pdist
 MOST_STYLES = 8
 FEWEST_EPISODES = 3  # In a style that nobody asked for.
 CLEAR_SEPARATION = 0.5  # Kaufman and Rousseeuw's "reasonable structure".
-# Groups whose first states already differ this much reflect the start, and not a choice.
-SEPARATE_STARTS = 0.1
 
 
 def silhouette(points: np.ndarray, labels: np.ndarray) -> float:
@@ -26,12 +24,14 @@ def group(behaviour: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels]
 
 
-def count_styles(behaviour: np.ndarray, starts: np.ndarray) -> int:
-    """How many styles episodes clearly show, given their mean features and their first states."""
-    scores = {1: CLEAR_SEPARATION}
-    for count in range(2, min(MOST_STYLES, len(behaviour) // FEWEST_EPISODES) + 1):
-        labels = group(behaviour, count)
-        chosen = silhouette(starts, labels) < SEPARATE_STARTS
-        if chosen and np.bincount(labels).min() >= FEWEST_EPISODES:
-            scores[count] = silhouette(behaviour, labels)
-    return max(scores, key=scores.__getitem__)
+def clear_groupings(behaviour: np.ndarray) -> list[np.ndarray]:
+    """The labels of each clear way to group [episodes, features], the clearest first."""
+    counts = range(2, min(MOST_STYLES, len(behaviour) // FEWEST_EPISODES) + 1)
+    groupings = [group(behaviour, count) for count in counts]
+    scored = [
+        (silhouette(behaviour, labels), labels)
+        for labels in groupings
+        if np.bincount(labels).min() >= FEWEST_EPISODES
+    ]
+    scored.sort(key=lambda pair: -pair[0])
+    return [labels for score, labels in scored if score > CLEAR_SEPARATION]

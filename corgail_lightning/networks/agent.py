@@ -15,6 +15,7 @@ from corgail_lightning.networks.actions import draw_category
 from corgail_lightning.networks.mediator import Mediator, draw_latent
 from corgail_lightning.networks.policy import Policy
 from corgail_lightning.networks.settings import NetworkSettings
+from corgail_lightning.networks.style_guard import StyleGuard
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,14 @@ class Style:
     Args:
         share: Of the demonstrations, and so of the policy's episodes unless a style is pinned.
         episodes: The demonstrations in this style, counted from 0.
+        ranges: The normalised observations that it showed, for the entries in which styles differ.
     """
 
     share: float
     episodes: list[int]
     length_mean: float
     return_mean: float | None
+    ranges: dict[int, list[float]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ class Agent(nn.Module):
         self.mediator = Mediator(self.policy.feature_size, actions.size, size) if size else None
         shares = torch.tensor([style.share for style in blueprint.styles[:held]])
         self.register_buffer("style_logits", shares.log(), persistent=False)
+        ranges = [style.ranges for style in blueprint.styles]
+        self.guard = StyleGuard(blueprint.observations, ranges) if any(ranges) else None
 
     def hold_style(self, style: Tensor, first: Tensor, deterministic: bool = False) -> Tensor:
         """The mediator's memory. A new episode draws a style, in the demonstrations' shares."""
@@ -146,7 +151,10 @@ class Agent(nn.Module):
         deterministic: bool = False,
     ) -> Batch:
         """One step of Alg. 1: the mediator's code, then the policy's action."""
-        features = self.policy.features(observation)
+        inputs = self.policy.normaliser(observation)
+        features = self.policy.encoder(inputs).float()
+        if self.guard is not None:
+            style = self.guard(inputs, style)
         code, latent = self.mediate(features, previous_action, first, style, deterministic)
         outputs = self.policy(features, code)
         sample = self.policy.distribution.sample(outputs, deterministic)

@@ -17,7 +17,7 @@ from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.hanging import arrival_sides
 from corgail_lightning.experience.collector import RolloutCollector
 from corgail_lightning.experiments.measures import MEASURES
-from corgail_lightning.maths.clustering import count_styles, group, silhouette
+from corgail_lightning.maths.clustering import clear_groupings, silhouette
 from corgail_lightning.networks.agent import Style
 from corgail_lightning.networks.encoders import Whitening, in_style
 from corgail_lightning.runtime.compiling import Compiler
@@ -31,14 +31,10 @@ def test_the_silhouette_of_four_points_on_a_line():
     assert silhouette(points, labels) == pytest.approx((3.5 / 4.5 + 2.5 / 3.5) / 2)
 
 
-def test_groups_count_only_if_they_are_clear_and_the_start_does_not_explain_them():
-    random, truth = np.random.default_rng(0), np.repeat([2, 0, 1], [4, 12, 8])
-    noise, starts = random.normal(size=(2, 24, 5))
-    behaviour = noise + 20 * np.eye(5)[truth]
-    assert count_styles(behaviour, starts) == 3
-    assert np.array_equal(group(behaviour, 3), truth)
-    assert count_styles(noise, starts) == 1
-    assert count_styles(behaviour, starts + 20 * np.eye(5)[truth]) == 1
+def test_groups_count_only_if_they_are_clear():
+    truth, noise = np.repeat([2, 0, 1], [4, 12, 8]), np.random.default_rng(0).normal(size=(24, 5))
+    assert np.array_equal(clear_groupings(noise + 20 * np.eye(5)[truth])[0], truth)
+    assert not clear_groupings(noise)
 
 
 @pytest.mark.parametrize(
