@@ -3,9 +3,10 @@
 import hashlib
 import inspect
 import pkgutil
-import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -80,12 +81,20 @@ def _essence(value: Any, depth: int) -> Any:
         return sorted(repr([inside(key), inside(item)]) for key, item in value.items())
     if depth and isinstance(value, list | tuple):
         return [inside(item) for item in value]
+    if depth and isinstance(value, set | frozenset):
+        return sorted(repr(inside(item)) for item in value)
+    if depth and is_dataclass(value) and not isinstance(value, type):
+        return inside(
+            (type(value), {each.name: getattr(value, each.name, None) for each in fields(value)})
+        )
     if depth and isinstance(value, partial):
         return inside((value.func, value.args, value.keywords))
     if depth and inspect.iscode(value):
         return value.co_code, value.co_names, inside(value.co_consts)
     if depth and inspect.isfunction(value):
+        with suppress(TypeError):
+            return importable_name(value)
         seen = inspect.getclosurevars(value)
-        # A script's own globals, such as its seed, vary between runs of one environment.
-        return inside((name_of(value), value.__code__, value.__defaults__, seen.nonlocals))
-    return re.sub(r"^__mp_main__", "__main__", name_of(value))
+        used = {**seen.globals, **seen.nonlocals}
+        return inside((name_of(value), value.__code__, value.__defaults__, used))
+    return name_of(value)

@@ -43,7 +43,8 @@ class SwingExperts:
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         cosine, sine, speed = observation.T
         first_push = 1 - 2 * (np.arange(len(observation)) % 2)
-        direction = first_push if state is None else np.sign(speed)
+        starting = state is None or (episode_start is not None and episode_start)
+        direction = np.where(starting, first_push, np.sign(speed))
         missing_energy = GRAVITY * (1 - cosine) - speed**2 / 2
         balancing = -10 * np.arctan2(sine, cosine) - 2 * speed
         torque = np.where(cosine > UPRIGHT, balancing, direction * missing_energy)

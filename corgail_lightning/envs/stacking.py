@@ -1,5 +1,7 @@
 """Frame stacking."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from corgail_lightning.envs.pool import Pool, Step
@@ -20,7 +22,14 @@ def push_history(history: np.ndarray, observation: np.ndarray, first: np.ndarray
 class StackedPool(Pool):
     def __init__(self, pool: Pool, frames: int) -> None:
         super().__init__(pool.size)
-        self._pool, self._frames = pool, frames
+        self._pool, self._frames, self.idles = pool, frames, pool.idles
+
+    @property
+    def interrupted(self) -> bool:
+        return self._pool.interrupted
+
+    def reseed(self, seeds: Sequence[Sequence[int]]) -> None:
+        self._pool.reseed(seeds)
 
     def reset(self) -> np.ndarray:
         self._history = start_history(self._pool.reset(), self._frames)
@@ -30,7 +39,7 @@ class StackedPool(Pool):
         step, history = self._pool.step(actions, ids), self._history[ids]
         done = step.terminated | step.truncated
         finals = push_history(history[done], step.final_observation, ~done[done])
-        self._history[ids] = history = push_history(history, step.observation, done)
+        self._history[ids] = history = push_history(history, step.observation, step.first)
         return step._replace(observation=history, final_observation=finals)
 
     def render(self) -> np.ndarray:

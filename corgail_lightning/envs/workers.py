@@ -6,6 +6,7 @@ import multiprocessing
 import signal
 import traceback
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -26,9 +27,10 @@ def _serve(make: Callable[[], Pool], pipe: Connection) -> None:
         with contextlib.closing(make()) as pool:
             for method, arguments in iter(pipe.recv, None):
                 pipe.send((None, getattr(pool, method)(*arguments)))
-    except Exception:
+    except Exception as error:
+        report = str(error) if isinstance(error, UserError) else traceback.format_exc()
         with contextlib.suppress(OSError):
-            pipe.send((traceback.format_exc(), None))
+            pipe.send((report, None))
 
 
 class WorkerPool(Pool):
@@ -70,6 +72,10 @@ class WorkerPool(Pool):
             raise UserError(f"The environment failed in worker {worker}. {error}")
         return result
 
+    def reseed(self, seeds: Sequence[Sequence[int]]) -> None:
+        shares = enumerate(pairwise(self._starts))
+        self._call("reseed", {worker: (seeds[first:end],) for worker, (first, end) in shares})
+
     def reset(self) -> np.ndarray:
         return np.concatenate(self._call("reset", dict.fromkeys(range(len(self._pipes)), ())))
 
@@ -79,7 +85,14 @@ class WorkerPool(Pool):
             worker: (actions[owners == worker], ids[owners == worker] - self._starts[worker])
             for worker in np.unique(owners).tolist()
         }
-        return Step(*map(np.concatenate, zip(*self._call("step", arguments), strict=True)))
+        steps = self._call("step", arguments)
+        joined = Step(
+            *(np.concatenate(parts) for parts in zip(*(s[:5] for s in steps), strict=True))
+        )
+        if all(step.success is None for step in steps):
+            return joined
+        said = [np.zeros_like(s.terminated) if s.success is None else s.success for s in steps]
+        return joined._replace(success=np.concatenate(said))
 
     def render(self) -> np.ndarray:
         return self._call("render", {0: ()})[0]

@@ -1,6 +1,7 @@
 """Gymnasium wrappers, given as callables, as names, or as a name with its arguments."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -54,11 +55,18 @@ class Wrapper:
         except (TypeError, ValueError, AssertionError, ImportError, gym.error.Error) as error:
             raise UserError(f"The wrapper {self.name} could not be applied: {error}") from error
 
+    @property
+    def stored_name(self) -> Any:
+        """The name that finds it again, or else the callable itself."""
+        if self.name in gym.wrappers.__all__ and vars(gym.wrappers).get(self.name) is self.maker:
+            return self.name
+        with suppress(TypeError):
+            return importable_name(self.maker)
+        return self.maker
+
     def to_plain(self) -> Any:
         """Raises TypeError where that would take code."""
-        name = importable_name(self.maker)
-        if getattr(gym.wrappers, self.name, None) is self.maker:
-            name = self.name
+        name = importable_name(self.stored_name)
         return {name: encode(self.arguments)} if self.arguments else name
 
 

@@ -1,85 +1,49 @@
-"""Playing whole episodes, to score, record or film a policy."""
+"""Scoring, recording or filming a policy."""
 
 import math
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.options import check_number
 from corgail_lightning.demos import Episode
-from corgail_lightning.envs import EnvSource, Pool, Step
+from corgail_lightning.envs import EnvLike, EnvSource, Pool, WrapperLike
 from corgail_lightning.envs.source import Purpose
+from corgail_lightning.inference.playing import Transition, play
+from corgail_lightning.inference.predictors import Controller, Player, Predictor, player_of
+from corgail_lightning.inference.trained_policy import TrainedPolicy, check_spaces
 from corgail_lightning.runtime.seeding import seeded
 
 if TYPE_CHECKING:
     from corgail_lightning.inference.distance_meter import DistanceMeter
 
-MAX_EPISODE_STEPS = 10_000  # For an environment that has no time limit of its own.
-MAX_PARALLEL_EPISODES = 512
 VIDEO_FRAMES = 400
 VIDEO_FORMATS = (".gif", ".mp4")
 SMALLEST_VIDEO = 256
 LARGEST_VIDEO = 400
 
 
-class Predictor(Protocol):
-    def predict(
-        self,
-        observation: np.ndarray,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: Any = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]: ...
-
-
-class Transition(NamedTuple):
-    """One step of the episodes that are still going."""
-
-    episodes: np.ndarray
-    observation: np.ndarray
-    action: np.ndarray
-    outcome: Step
-
-
-def play(
-    policy: Predictor,
-    env: EnvSource,
-    episodes: int,
-    seed: int,
-    deterministic: bool | None = None,
-    purpose: Purpose = "evaluation",
-) -> Iterator[Transition]:
-    """One episode in each environment, to its end, so that short episodes count no more."""
-    for offset in range(0, episodes, MAX_PARALLEL_EPISODES):
-        count = min(episodes - offset, MAX_PARALLEL_EPISODES)
-        with closing(env.pool(count, seed + (offset << 20), purpose)) as pool:
-            ids, observation, state = np.arange(count), pool.reset(), None
-            for _ in range(env.time_limit or MAX_EPISODE_STEPS):
-                action, state = policy.predict(observation, state, deterministic=deterministic)
-                step = pool.step(action, ids)
-                yield Transition(offset + ids, observation, action, step)
-                going = ~(step.terminated | step.truncated)
-                if not going.any():
-                    break
-                ids, observation = ids[going], step.observation[going]
-                state = tuple(part[going] for part in state)
-
-
 class Scores:
-    """Each episode's return and length, added up from transitions."""
+    """Each episode's return, length and success, added up from transitions."""
 
     def __init__(self, episodes: int) -> None:
         self.returns = np.zeros(episodes)
         self.lengths = np.zeros(episodes, dtype=np.int64)
+        self.successes = np.zeros(episodes, dtype=bool)
+        self._reports_success = False
 
     def add(self, transition: Transition) -> None:
         self.returns[transition.episodes] += transition.outcome.reward
         self.lengths[transition.episodes] += 1
+        if (success := transition.outcome.success) is not None:
+            self.successes[transition.episodes] |= success
+            self._reports_success = True
 
     def summary(self) -> dict[str, float]:
         count = len(self.returns)
@@ -94,7 +58,7 @@ class Scores:
             "return_low": mean - margin,
             "return_high": mean + margin,
             "length_mean": float(self.lengths.mean()),
-        }
+        } | ({"success_rate": float(self.successes.mean())} if self._reports_success else {})
 
 
 def in_words(summary: dict[str, float]) -> str:
@@ -102,6 +66,7 @@ def in_words(summary: dict[str, float]) -> str:
     text += (
         " (95% interval {return_low:.2f} to {return_high:.2f})." if summary["episodes"] > 1 else "."
     )
+    text += " Success rate {success_rate:.0%}." * ("success_rate" in summary)
     for name in ("held_out", "training"):
         if (distance := summary.get(f"r_distance/kernel_{name}")) is not None:
             text += f" R-distance to the {name.replace('_', '-')} demonstrations: {distance:.3f}."
@@ -109,19 +74,57 @@ def in_words(summary: dict[str, float]) -> str:
     return text.format(**summary)
 
 
+@contextmanager
+def opened(
+    policy: Any,
+    env: EnvLike,
+    env_kwargs: Mapping[str, Any] | None,
+    wrappers: Sequence[WrapperLike] | None,
+    num_envs: int | None = None,
+) -> Iterator[EnvSource]:
+    """A source for `policy` to play in. One that is given is left open, and as it was."""
+    source = EnvSource.to_play_in(env, env_kwargs, wrappers)
+    bound = source.parallel
+    try:
+        if source is not env and isinstance(policy, TrainedPolicy):
+            check_spaces(policy.blueprint, source.observations, source.actions)
+        if num_envs is not None:
+            source.parallel = check_number("num_envs", num_envs, 1)
+            if source.fixed_size not in (None, num_envs):
+                raise UserError(f"The environment holds {source.fixed_size}; leave num_envs unset.")
+        yield source
+    finally:
+        source.parallel = bound
+        if source is not env:
+            source.close()
+
+
 def evaluate(
-    policy: Predictor,
-    env: EnvSource,
-    episodes: int,
+    policy: Predictor | Controller,
+    env: EnvLike,
+    episodes: int = 100,
     seed: int = 0,
     deterministic: bool | None = None,
     meter: "DistanceMeter | None" = None,
     with_network: bool = False,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperLike] | None = None,
+    num_envs: int | None = None,
 ) -> dict[str, float]:
-    """Statistics of the return and, given a `meter`, the R-distances."""
+    """Statistics of the return, and `success_rate` where the environment reports success.
+
+    Args:
+        policy: Anything with Stable-Baselines3's `predict`, or a function of one observation.
+        env: Whatever training takes, or a single Gymnasium environment.
+        deterministic: Unset, our policies play in their own way, and others without noise.
+        meter: Adds the R-distances; `with_network`, those of the network class too.
+        num_envs: The most simulators to open; 32 if unset.
+    """
+    episodes, seed = check_number("episodes", episodes, 1), check_number("seed", seed, 0)
     scores = Scores(episodes)
-    with seeded(seed):
-        for transition in play(policy, env, episodes, seed, deterministic):
+    with seeded(seed), opened(policy, env, env_kwargs, wrappers, num_envs) as source:
+        for transition in play(policy, source, episodes, seed, deterministic):
             scores.add(transition)
             if meter:
                 meter.add(transition)
@@ -129,7 +132,7 @@ def evaluate(
 
 
 def record(
-    policy: Predictor,
+    policy: Predictor | Controller,
     env: EnvSource,
     episodes: int,
     seed: int = 0,
@@ -172,8 +175,9 @@ def film(
         raise UserError(f"A video's name must end in {' or '.join(VIDEO_FORMATS)}: {path}")
     if not env.renders:
         raise UserError(f"{env.name} cannot be filmed: it has no rgb_array render mode.")
+    player = player_of(policy, env, deterministic)
     with seeded(seed), closing(env.pool(1, seed, "video")) as pool:
-        frames = np.stack(list(islice(_frames(policy, pool, deterministic), VIDEO_FRAMES)))
+        frames = np.stack(list(islice(_frames(player, pool), VIDEO_FRAMES)))
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".gif":
         imageio.imwrite(path, frames, plugin="pillow", duration=50, loop=0)
@@ -181,13 +185,12 @@ def film(
         imageio.imwrite(path, frames, plugin="pyav", codec="libx264", fps=20)
 
 
-def _frames(policy: Predictor, pool: Pool, deterministic: bool | None) -> Iterator[np.ndarray]:
-    observation, state, start = pool.reset(), None, None
+def _frames(player: Player, pool: Pool) -> Iterator[np.ndarray]:
+    observation, first, ids = pool.reset(), np.ones(1, bool), np.arange(1)
     while True:
         frame = pool.render()
         zoom, stride = max(1, SMALLEST_VIDEO // len(frame)), math.ceil(len(frame) / LARGEST_VIDEO)
         frame = frame[::stride, ::stride].repeat(zoom, 0).repeat(zoom, 1)
         yield frame[: frame.shape[0] // 2 * 2, : frame.shape[1] // 2 * 2]  # H.264 needs even sizes.
-        action, state = policy.predict(observation, state, start, deterministic)
-        step = pool.step(action, np.arange(1))
-        observation, start = step.observation, step.terminated | step.truncated
+        step = pool.step(player(observation, first, ids), ids)
+        observation, first = step.observation, step.first

@@ -1,7 +1,7 @@
-"""Demonstrations from a controller of the user's own."""
+"""Demonstrations and labels from a demonstrator of the user's own."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,73 +10,70 @@ import numpy as np
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.options import check_number
 from corgail_lightning.demos import Demonstrations, Episode
-from corgail_lightning.demos.demonstrations import take_rows
 from corgail_lightning.demos.formats.minari import write_minari
-from corgail_lightning.envs import EnvFactory, EnvSource
-from corgail_lightning.inference.evaluation import record
+from corgail_lightning.envs import EnvLike, EnvSource, WrapperLike
+from corgail_lightning.inference.evaluation import opened, record
+from corgail_lightning.inference.predictors import Controller, Predictor, player_of
+from corgail_lightning.inference.trained_policy import TrainedPolicy
 from corgail_lightning.runs import refuse_existing
 
-Controller = Callable[[Any], Any]
 
+def labeller(
+    demonstrator: Predictor | Controller, env: EnvSource
+) -> Callable[[np.ndarray], np.ndarray]:
+    """From a batch of packed, unstacked observations to the demonstrator's likeliest actions.
 
-class _OneAtATime:
-    """A function of one observation, with the `predict` of a policy."""
+    Each observation is shown as the start of an episode, since the batch holds no history.
+    """
+    player_of(demonstrator, env, True)  # What cannot play is refused now.
+    if isinstance(demonstrator, TrainedPolicy) and demonstrator.blueprint.observations.frames > 1:
+        raise UserError(
+            "A demonstrator that stacks frames cannot label single observations. Use one that was "
+            "trained with network.frame_stack at 1."
+        )
 
-    def __init__(self, controller: Controller, env: EnvSource) -> None:
-        self._controller, self._env = controller, env
+    def label(batch: np.ndarray) -> np.ndarray:
+        player = player_of(demonstrator, env, True)
+        return player(batch, np.ones(len(batch), bool), np.arange(len(batch)))
 
-    def predict(
-        self,
-        observation: np.ndarray,
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
-        action = self._controller(take_rows(self._env.observations.unpack(observation.copy()), 0))
-        try:
-            return self._env.actions.collate([action]), ()
-        except (ValueError, TypeError) as error:
-            raise UserError(
-                f"The controller returned {action!r}, not an action of {self._env.action_space}."
-            ) from error
-
-
-def labeller(demonstrator: Any, env: EnvSource) -> Callable[[np.ndarray], np.ndarray]:
-    """From a batch of packed, unstacked observations to the demonstrator's actions."""
-    if hasattr(demonstrator, "predict"):
-        return lambda batch: demonstrator.predict(
-            env.observations.unpack(batch), deterministic=True
-        )[0]
-    policy = _OneAtATime(demonstrator, env)
-    return lambda batch: np.concatenate([policy.predict(row[None])[0] for row in batch])
+    return label
 
 
 def record_controller(
-    controller: Controller, env: EnvSource, count: int, seed: int
+    controller: Predictor | Controller,
+    env: EnvSource,
+    count: int,
+    seed: int,
+    deterministic: bool | None = None,
 ) -> list[Episode]:
-    """Episodes run one after another, so the controller may keep state."""
-    policy = _OneAtATime(controller, env)
-    return [record(policy, env, 1, seed * count + index)[0] for index in range(count)]
+    """A function's episodes run one after another, so it may keep state."""
+    return record(controller, env, count, seed, deterministic)
 
 
 def record_demos(
-    controller: Controller,
-    env: str | EnvFactory,
+    controller: Predictor | Controller,
+    env: EnvLike,
     episodes: int = 10,
     out: str | os.PathLike | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
+    *,
+    wrappers: Sequence[WrapperLike] | None = None,
+    deterministic: bool | None = None,
 ) -> Demonstrations:
-    """Record any function from one observation to one action.
+    """Record a function from one observation to one action, or a model with `predict`.
 
     Args:
+        controller: A function's episodes run one after another, so it may keep state.
+        env: Whatever training takes, or a single Gymnasium environment.
         out: Also write a Minari dataset to this new folder.
+        deterministic: Unset, our policies play in their own way, and others without noise.
     """
-    check_number("episodes", episodes, 1)
+    episodes, seed = check_number("episodes", episodes, 1), check_number("seed", seed, 0)
     if out is not None:
         refuse_existing(Path(out))
-    source = EnvSource(env, env_kwargs)
-    recorded = record_controller(controller, source, episodes, seed)
+    with opened(controller, env, env_kwargs, wrappers) as source:
+        recorded = record(controller, source, episodes, seed, deterministic)
     if out is not None:
         write_minari(Path(out), recorded, source)
     return Demonstrations.from_episodes(recorded)
