@@ -8,10 +8,14 @@ if TYPE_CHECKING:
     from corgail_lightning.callbacks import FTPLNoise, MediatorReward, QueuePruning
     from corgail_lightning.core.errors import UserError
     from corgail_lightning.demos import Demonstrations, load_demos
+    from corgail_lightning.inference.evaluation import evaluate
     from corgail_lightning.inference.export import export_policy
     from corgail_lightning.inference.learned_reward import LearnedReward
     from corgail_lightning.inference.recording import record_demos
     from corgail_lightning.inference.trained_policy import TrainedPolicy, load_policy
+    from corgail_lightning.learners.learner import Learner
+    from corgail_lightning.rewards.reward import Reward
+    from corgail_lightning.runtime.turn import Player
     from corgail_lightning.training.expert import ExpertModule
     from corgail_lightning.training.imitator import CorGAILModule
     from corgail_lightning.training.tracking import wandb_logger
@@ -22,10 +26,14 @@ __all__ = [
     "ExpertModule",
     "FTPLNoise",
     "LearnedReward",
+    "Learner",
     "MediatorReward",
+    "Player",
     "QueuePruning",
+    "Reward",
     "TrainedPolicy",
     "UserError",
+    "evaluate",
     "export_policy",
     "load_demos",
     "load_policy",
@@ -45,6 +53,10 @@ _HOMES = {
     "TrainedPolicy": "inference.trained_policy",
     "UserError": "core.errors",
     "export_policy": "inference.export",
+    "Learner": "learners.learner",
+    "Reward": "rewards.reward",
+    "Player": "runtime.turn",
+    "evaluate": "inference.evaluation",
     "load_demos": "demos",
     "load_policy": "inference.trained_policy",
     "record_demos": "inference.recording",

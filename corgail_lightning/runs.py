@@ -1,14 +1,17 @@
 """Run directories: config.yaml, metrics.csv, summary.json and checkpoints/."""
 
 import csv
+import errno
 import io
 import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from corgail_lightning.core.errors import UserError
 
@@ -19,20 +22,21 @@ SUMMARY = "summary.json"
 LAST = "checkpoints/last.ckpt"
 BEST = "checkpoints/best.ckpt"
 VIDEO = "evaluation.gif"
+LOCK = ".lock"
+PARENT = "runs"
 
 Row = dict[str, float]
 
 
 def _new_run_dir(parent: Path, name: str) -> Path:
     """Create parent/name, or parent/name-2 and so on if that is taken."""
-    name = re.sub(r"[^-\w]", "_", re.sub(r"-v\d+$", "", name)).lower()
+    name = re.sub(r"[^-\w]", "_", re.sub(r"-v\d+$", "", name)).lower()[-100:]
+    parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         path = parent / (name if number == 1 else f"{name}-{number}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
     return path
 
 
@@ -44,26 +48,48 @@ def _run_dir_of(checkpoint: str | Path | None) -> Path | None:
     return path.parents[1] if path.match(LAST) else None
 
 
-def claim_run_dir(
+def choose_run_dir(
     wanted: str | Path | None, root: str | Path, name: str, resumed_from: str | Path | None
 ) -> Path:
-    """The folder that is wanted, or else the resumed run's, or else a new one in root/runs.
-
-    It is refused if it holds results that are not the ones being resumed.
-    """
-    resumed = _run_dir_of(resumed_from)
-    path = Path(wanted or resumed or _new_run_dir(Path(root, "runs"), name))
-    taken = any((path / file).exists() for file in (CONFIG, METRICS, SUMMARY, LAST, BEST))
-    if taken and resumed != path.resolve():
-        raise UserError(
-            f"{path} already holds a run, which is never overwritten. Choose another run_dir, or "
-            f"continue it with --ckpt_path {path / LAST}."
-        )
-    try:
+    """The folder that is wanted, or else the resumed run's, or else a new one in root/runs."""
+    with _naming_unusable_folders():
+        path = Path(wanted or _run_dir_of(resumed_from) or _new_run_dir(Path(root, PARENT), name))
         path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"The run directory cannot be created: {error}") from error
     return path
+
+
+@contextmanager
+def owning(path: Path, resumed_from: str | Path | None) -> Iterator[None]:
+    """Keeps other processes out. It refuses a folder with results that are not being resumed."""
+    lock = FileLock(path / LOCK, timeout=0, thread_local=False)
+    with _naming_unusable_folders():
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another process is training in {path}. Wait for it, or choose another run_dir."
+            ) from None
+    try:
+        taken = any((path / file).exists() for file in (CONFIG, METRICS, SUMMARY, LAST, BEST))
+        if taken and _run_dir_of(resumed_from) != path.resolve():
+            raise UserError(
+                f"{path} already holds a run, which is never overwritten. Choose another run_dir, "
+                f"or continue it with --ckpt_path {path / LAST}."
+            )
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _naming_unusable_folders() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is a file or a broken link" if error.errno == errno.EEXIST else error.strerror
+        raise UserError(
+            f"The run cannot be written to {error.filename}: {cause}. Choose another run_dir."
+        ) from error
 
 
 def refuse_existing(path: Path) -> None:

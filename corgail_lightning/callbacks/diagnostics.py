@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from pytorch_lightning import Callback, Trainer
 
+from corgail_lightning.loop import RoundModule
 from corgail_lightning.maths.equilibrium import equilibrium_gap, external_regret
+from corgail_lightning.rewards.game import Game
 from corgail_lightning.runtime.seeding import seeded
 
 
@@ -19,13 +21,13 @@ class GameDiagnostics(Callback):
     def __init__(self, times: int = 50) -> None:
         self.times = times
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
-        if not module.playing or not module.due(self.times):
+    def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
+        game, demos = module.reward, module.task.demos
+        if not (module.playing and isinstance(game, Game) and demos and module.due(self.times)):
             return
-        game = module.game
         with seeded(module.round), trainer.precision_plugin.forward_context():
-            payoff = game.payoff(module.agent).cpu().double().numpy()
-        joint = np.outer(game.queues.discriminator_weights, game.queues.policy_weights)
+            payoff = game.payoff(demos).cpu().double().numpy()
+        joint = np.outer(game.queue.weights, module.policies.weights)
         module.metrics |= {
             "game/equilibrium_gap": equilibrium_gap(joint, payoff, -payoff),
             "game/discriminator_regret": external_regret(joint, payoff),

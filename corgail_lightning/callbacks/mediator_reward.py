@@ -1,11 +1,12 @@
 """What the mediator is paid."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 
 from corgail_lightning.callbacks.base import GameCallback
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.loop import RoundModule
 from corgail_lightning.maths.advantages import standardise
 from corgail_lightning.maths.utilities import (
     Utilities,
@@ -28,6 +29,6 @@ class MediatorReward(GameCallback):
             raise UserError(f"MediatorReward's kind is {kind!r}; use {' or '.join(REWARDS)}.")
         self.kind = kind
 
-    def reward_mediator(self, module: Any, utilities: Utilities) -> Tensor:
+    def reward_mediator(self, module: RoundModule, utilities: Utilities) -> Tensor:
         # Each strategy's utility has an arbitrary offset and scale.
         return REWARDS[self.kind](Utilities(*map(standardise, utilities)))

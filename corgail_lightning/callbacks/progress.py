@@ -7,9 +7,19 @@ from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 from tqdm import tqdm
 
+from corgail_lightning.loop import RoundModule
+
+_SHOWN = {
+    "train/return_mean": "return {:.1f}",
+    "train/success_rate": "success {:.0%}",
+    "eval/return_mean": "eval {:.1f}",
+    "eval/success_rate": "eval success {:.0%}",
+    "held_out/action_error": "held-out error {:.3g}",
+}
+
 
 class StepProgress(ProgressBar):
-    """Shows steps, speed, time left and the mean return of recent episodes."""
+    """Shows steps, speed, time left and the scores of recent episodes and the demonstrator."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -22,11 +32,12 @@ class StepProgress(ProgressBar):
     def disable(self) -> None:
         self._enabled = False
 
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: RoundModule) -> None:
+        self._demonstrated = module.describe().get("demo_return_mean")
         self._bar = tqdm(
-            desc=module.env.name,
-            total=module.total_rounds * module.steps_per_round,
-            initial=module.round * module.steps_per_round,
+            desc=module.name,
+            total=module.planned_steps,
+            initial=module.steps,
             unit=" steps",
             unit_scale=True,
             smoothing=0.05,
@@ -35,13 +46,14 @@ class StepProgress(ProgressBar):
             disable=not self._enabled,
         )
 
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, module: RoundModule) -> None:
         assert self._bar is not None
-        names = {"train/return_mean": "return", "eval/return_mean": "eval"}
         latest = module.last_evaluation | module.metrics
-        shown = [f"{label} {latest[key]:.1f}" for key, label in names.items() if key in latest]
+        shown = [form.format(latest[key]) for key, form in _SHOWN.items() if key in latest]
+        if self._demonstrated is not None and "eval/return_mean" in latest:
+            shown.append(f"demos {self._demonstrated:.1f}")
         self._bar.set_postfix_str(", ".join(shown), refresh=False)
-        self._bar.update(module.round * module.steps_per_round - self._bar.n)
+        self._bar.update(module.steps - self._bar.n)
 
     def on_train_end(self, *_: Any) -> None:
         if self._bar is not None:

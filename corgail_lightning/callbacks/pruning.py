@@ -6,6 +6,7 @@ from pytorch_lightning import Trainer
 
 from corgail_lightning.callbacks.base import GameCallback
 from corgail_lightning.core.options import check_number
+from corgail_lightning.loop import RoundModule
 
 
 class QueuePruning(GameCallback):
@@ -17,18 +18,17 @@ class QueuePruning(GameCallback):
     """
 
     def __init__(self, inc: int = 10) -> None:
-        check_number("QueuePruning's inc", inc, 0)
-        self.inc = inc
+        self.inc = check_number("QueuePruning's inc", inc, 0)
         self.period = 1
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         if not module.playing:
             return
-        if module.game.queues.policies.full:
+        if module.policies.full:
             if module.game_round % self.period:
                 return
             self.period += self.inc
-        module.game.freeze(module.agent)
+        module.freeze_strategies()
 
     def state_dict(self) -> dict[str, Any]:
         return {"period": self.period}

@@ -12,12 +12,17 @@ from torch import Tensor
 
 from corgail_lightning.callbacks.base import GameCallback
 from corgail_lightning.core.options import check_number
+from corgail_lightning.loop import RoundModule
 
 REGULARISED = ("policy", "discriminator")
 
 
-def _flat_weights(module: Any, player: str) -> Tensor:
-    return torch.cat([weight.flatten() for weight in module.player_weights[player]])
+def _regularised(module: RoundModule) -> list[str]:
+    return [player for player in REGULARISED if player in module.descents]
+
+
+def _flat_weights(module: RoundModule, player: str) -> Tensor:
+    return torch.cat([weight.flatten() for weight in module.descents[player].weights])
 
 
 class FTPLNoise(GameCallback):
@@ -34,28 +39,28 @@ class FTPLNoise(GameCallback):
         self.noise: dict[str, Tensor] = {}
         self._norms: dict[str, Tensor] = {}
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         # The seed and the (already averaged) gradients are shared, so every rank draws the same.
         generator = torch.Generator(module.device).manual_seed(module.seed + module.round)
-        for player in REGULARISED:
-            count = sum(weight.numel() for weight in module.player_weights[player])
-            norm = self._norms.get(player, 0.0)
+        for player in _regularised(module):
+            count = sum(weight.numel() for weight in module.descents[player].weights)
+            norm = torch.as_tensor(self._norms.get(player, 0.0), device=module.device)
             uniform = torch.rand(count, generator=generator, device=module.device)
             sigma = -(1 - uniform).log()  # Several times faster than exponential_.
             sigma = sigma - 1 if self.centred else sigma / 2**0.5  # Either has a mean square of 1.
             size = norm * self.scale / count**0.5 / max(1, module.game_round)
             self.noise[player] = sigma * size
 
-    def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
+    def perturb_loss(self, module: RoundModule, player: str, loss: Tensor) -> Tensor:
         if player not in self.noise:
             return loss
         return loss - (self.noise[player] * _flat_weights(module, player)).sum()
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         if module.playing:  # A gradient that overflowed in 16-mixed measures nothing.
             self._norms = {
                 player: module.descents[player].gradient_norm.nan_to_num(0, 0)
-                for player in REGULARISED
+                for player in _regularised(module)
             }
 
     def state_dict(self) -> dict[str, Any]:
@@ -78,11 +83,11 @@ class FTRLPenalty(GameCallback):
         check_number("FTRLPenalty's alpha", alpha, 0, 1, whole=False)
         self.strength, self.alpha = strength, alpha
 
-    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         weight = self.strength * module.game_round ** (self.alpha - 1) if module.playing else 0.0
         self._weight = torch.tensor(weight, device=module.device)  # An input to compiled steps.
 
-    def perturb_loss(self, module: Any, player: str, loss: Tensor) -> Tensor:
+    def perturb_loss(self, module: RoundModule, player: str, loss: Tensor) -> Tensor:
         if player not in REGULARISED:
             return loss
         return loss + self._weight * _flat_weights(module, player).square().sum()

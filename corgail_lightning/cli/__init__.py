@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from corgail_lightning.cli.help import TRAIN
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.importing import import_quickly
 
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     arguments = list(sys.argv[1:] if argv is None else argv)
     command = parser.parse_args(arguments[:1]).command
+    if command == "train" and ({"-h", "--help"} & {*arguments} or not arguments[1:]):
+        print(TRAIN, end="")
+        sys.exit(0 if arguments[1:] else 2)
     if "" not in sys.path:  # So that `module:Id` finds a module in the working directory.
         sys.path.append("")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"

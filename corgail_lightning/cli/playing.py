@@ -2,14 +2,15 @@
 
 import argparse
 import json
-import pkgutil
 import re
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from corgail_lightning.cli.inspecting import mapping
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.naming import import_named
 from corgail_lightning.core.options import check_number
 from corgail_lightning.runs import refuse_existing
 
@@ -21,16 +22,36 @@ if TYPE_CHECKING:
 RUN_HELP = "a run directory (its best checkpoint is used), or a checkpoint"
 
 
-def _parser(command: str, run_help: str) -> argparse.ArgumentParser:
+def _run_parser(command: str, run_help: str = RUN_HELP) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"corgail {command}")
     parser.add_argument("run", help=run_help)
+    trust_help = "import the code that someone else's run names"
+    parser.add_argument("--trust", action="store_true", help=trust_help)
+    return parser
+
+
+def _add_way_of_playing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--deterministic",
+        action=argparse.BooleanOptionalAction,
+        help="take the likeliest actions, or sample them; default: as the run was scored",
+    )
+
+
+def _parser(command: str, run_help: str) -> argparse.ArgumentParser:
+    parser = _run_parser(command, run_help)
+    _add_way_of_playing(parser)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--deterministic", action="store_true", help="take the likeliest actions")
     parser.add_argument("--mixture", action="store_true", help="play the whole policy queue")
     parser.add_argument("--style", type=int, help="pin one of the run's styles")
     parser.add_argument("--env", help="play in this environment, not the run's own")
     parser.add_argument("--env_kwargs", type=mapping, help="as '{distribution_mode: hard}'")
+    parser.add_argument("--wrappers", type=_wrappers, help="as '[ClipAction]'; default: the run's")
     return parser
+
+
+def _wrappers(text: str) -> list[Any]:
+    return mapping(f"wrappers: {text}")["wrappers"]
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
@@ -44,16 +65,22 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 def _open(options: argparse.Namespace) -> tuple["TrainedPolicy", "EnvSource", dict[str, Any]]:
     from corgail_lightning.envs import EnvSource
     from corgail_lightning.inference.trained_policy import check_spaces, policy_from_checkpoint
-    from corgail_lightning.storage.checkpoints import read_checkpoint
+    from corgail_lightning.storage.checkpoints import read_checkpoint, require_trusted
 
     checkpoint = read_checkpoint(options.run)
     saved = checkpoint["hyper_parameters"]
     if not (options.env or saved["env"]):
-        raise UserError("This run's environment was made by Python code. Name one with --env.")
+        raise UserError("This run had no environment, or one made in Python. Name one with --env.")
+    # The wrappers shape what the policy sees, so they stay with it in another environment.
+    stored = ["env", "env_kwargs"] * (not options.env) + ["wrappers"] * (options.wrappers is None)
+    if not options.trust:
+        require_trusted(checkpoint, *stored)
     kwargs = {**({} if options.env else saved["env_kwargs"]), **(options.env_kwargs or {})}
-    env = EnvSource(options.env or saved["env"], kwargs)
-    env.workers = saved["rollout"]["workers"]
-    policy = policy_from_checkpoint(checkpoint, options.mixture)
+    wrappers = saved.get("wrappers") if options.wrappers is None else options.wrappers
+    env = EnvSource(options.env or saved["env"], kwargs, wrappers)
+    env.parallel = saved["rollout"]["num_envs"]
+    env.workers = 0 if options.env else saved["rollout"]["workers"]
+    policy = policy_from_checkpoint(checkpoint, options.mixture, options.trust)
     check_spaces(policy.blueprint, env.observations, env.actions)
     policy.style = options.style
     return policy, env, checkpoint
@@ -69,17 +96,18 @@ def evaluate(arguments: list[str]) -> None:
     from corgail_lightning.inference.distance_meter import DistanceMeter
 
     policy, env, checkpoint = _open(options)
-    if options.video:
-        refuse_existing(options.video)
-        evaluation.film(policy, env, options.video, options.seed, options.deterministic)
     episodes = options.episodes or checkpoint["hyper_parameters"]["evaluation"]["final_episodes"]
-    meter = DistanceMeter.of_checkpoint(checkpoint, env)
-    results = evaluation.evaluate(policy, env, episodes, options.seed, options.deterministic, meter)
+    way, meter = options.deterministic, DistanceMeter.of_checkpoint(checkpoint)
+    with closing(env):
+        if options.video:
+            refuse_existing(options.video)
+            evaluation.film(policy, env, options.video, options.seed, way)
+        results = evaluation.evaluate(policy, env, episodes, options.seed, way, meter)
     print(json.dumps(results) if options.json else evaluation.in_words(results))
 
 
 def record(arguments: list[str]) -> None:
-    parser = _parser("record", f"{RUN_HELP}; or module:function, from an observation to an action")
+    parser = _parser("record", f"{RUN_HELP}; or module:name, of a function or a model that acts")
     parser.add_argument("out", type=Path, help="the dataset's folder, which must be new")
     parser.add_argument("--episodes", type=int, default=10)
     options = _parse(parser, arguments)
@@ -94,6 +122,7 @@ def record(arguments: list[str]) -> None:
         episodes = evaluation.record(
             policy, env, options.episodes, options.seed, options.deterministic
         )
+    env.close()
     write_minari(options.out, episodes, env)
     mean = sum(float(episode.rewards.sum()) for episode in episodes) / len(episodes)
     print(f"Wrote {len(episodes)} episodes with a mean return of {mean:.2f} to {options.out}")
@@ -101,28 +130,30 @@ def record(arguments: list[str]) -> None:
 
 def _record_function(options: argparse.Namespace) -> tuple[list["Episode"], "EnvSource"]:
     from corgail_lightning.envs import EnvSource
-    from corgail_lightning.inference.recording import record_controller
+    from corgail_lightning.inference import evaluation
 
     if not options.env:
         raise UserError(f"Name the environment for {options.run} with --env.")
-    try:
-        controller = pkgutil.resolve_name(options.run)
-    except (ImportError, AttributeError) as error:
-        raise UserError(f"{options.run} cannot be imported: {error}") from error
-    env = EnvSource(options.env, options.env_kwargs)
-    return record_controller(controller, env, options.episodes, options.seed), env
+    controller = import_named(options.run, "The demonstrator")
+    env = EnvSource(options.env, options.env_kwargs, options.wrappers)
+    return evaluation.record(
+        controller, env, options.episodes, options.seed, options.deterministic
+    ), env
 
 
 def styles(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="corgail styles")
-    parser.add_argument("run", help=RUN_HELP)
+    parser = _run_parser("styles")
     parser.add_argument("--json", action="store_true", help="print one JSON list")
     options = parser.parse_args(arguments)
     from corgail_lightning.inference.trained_policy import load_policy
 
-    found = load_policy(options.run).styles
+    found = load_policy(options.run, trust=options.trust).styles
     if options.json:
-        return print(json.dumps([asdict(style) for style in found]))
+        return print(
+            json.dumps(
+                [{k: v for k, v in asdict(style).items() if k != "ranges"} for style in found]
+            )
+        )
     if not found:
         print("This run has no styles.")
     for number, style in enumerate(found):
@@ -135,13 +166,18 @@ def styles(arguments: list[str]) -> None:
 
 
 def export(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="corgail export")
-    parser.add_argument("run", help=RUN_HELP)
+    parser = _run_parser("export")
+    _add_way_of_playing(parser)
     parser.add_argument("out", type=Path, help="a new .pt2 or .onnx file")
     parser.add_argument("--style", type=int, help="the style to play; default: the commonest")
     options = parser.parse_args(arguments)
     from corgail_lightning.inference.export import export_policy
     from corgail_lightning.inference.trained_policy import load_policy
 
-    export_policy(load_policy(options.run), options.out, options.style)
+    export_policy(
+        load_policy(options.run, trust=options.trust),
+        options.out,
+        options.style,
+        options.deterministic,
+    )
     print(f"Wrote {options.out}")

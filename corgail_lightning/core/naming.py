@@ -14,6 +14,13 @@ def name_of(part: Any) -> str:
     return f"{owner.__module__}:{owner.__qualname__}"
 
 
+def with_names(options: Any) -> Any:
+    """Options as plain data, with any class or function among them by its name."""
+    if isinstance(options, dict):
+        return {key: with_names(value) for key, value in options.items()}
+    return name_of(options) if callable(options) else options
+
+
 def import_named(part: Any, option: str) -> Any:
     """The object behind a name. Any other `part` stays as it is."""
     if not isinstance(part, str):

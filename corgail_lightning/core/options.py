@@ -4,11 +4,9 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from corgail_lightning.core.errors import UserError, did_you_mean
-
-Group = TypeVar("Group")
 
 
 def number(low: float = 0, high: float = math.inf) -> Any:
@@ -22,14 +20,14 @@ def choice(*built_in: str) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """`value` with Python's own types in place of NumPy's scalars and of paths."""
+    """`value` with Python's own types in place of NumPy's, and of paths."""
     if isinstance(value, Mapping):
         return {plain(key): plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(plain, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.item() if getattr(value, "shape", None) == () else value
+    return value.tolist() if hasattr(value, "tolist") and not callable(value) else value
 
 
 def chosen_in(kind: type, name: str, given: Any) -> dict[str, Any]:
@@ -46,11 +44,6 @@ def chosen_in(kind: type, name: str, given: Any) -> dict[str, Any]:
     return chosen
 
 
-def resolve(kind: type[Group], name: str, given: Any, defaults: Mapping[str, Any]) -> Group:
-    """Complete `given`, a settings object or a dict, from `defaults[name]`."""
-    return kind(**{**defaults[name], **chosen_in(kind, name, given)})
-
-
 def _checked(name: str, value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
     value = plain(value)
     if rules.get("built_in"):
@@ -60,14 +53,15 @@ def _checked(name: str, value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
             raise UserError(f"{name} is {value!r}; use one of {', '.join(get_args(kind))}.")
         return value
     if get_origin(kind) is list:
-        if not isinstance(value, list | tuple) and not getattr(value, "shape", None):
+        if not isinstance(value, list | tuple):
             raise UserError(f"{name} is {value!r}; use a list, such as [64, 64].")
         return [_checked(f"An item of {name}", item, get_args(kind)[0], rules) for item in value]
     if kind is bool:
         if value not in (True, False):
             raise UserError(f"{name} is {value!r}; use true or false.")
         return bool(value)
-    return check_number(name, value, *rules["range"], whole=kind is not float)
+    low, high = rules["range"]
+    return check_number(name, value, low, high, whole=kind is not float)
 
 
 def check_part(name: str, value: Any, *built_in: str) -> Any:

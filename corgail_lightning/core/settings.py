@@ -1,11 +1,12 @@
 """Training options. One left unset follows from the task (`training/defaults.py`)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from corgail_lightning.core.options import choice, number
 
-Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc"]
+Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger"]
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,7 @@ class RolloutSettings:
     """The experience of one round.
 
     Args:
-        num_envs: Environments stepped together, on each device.
+        num_envs: Environments stepped together. Several devices share them out.
         steps: Steps in each environment per round.
         workers: Processes that step Gymnasium environments, for slow simulators; 0 uses none.
     """
@@ -71,7 +72,8 @@ class DiscriminatorSettings:
 
     Args:
         model: A neural network, or a linear function of random Fourier features.
-        loss: The Wasserstein utility of Alg. 3, or the cross-entropy of Eq. 1.
+        loss: `wasserstein` (Alg. 3), `cross_entropy` (Eq. 1), or your own function from the
+            expert's scores and the agent's to a loss.
         lr: Learning rate (Adam for a network, plain ascent for a kernel).
         steps: Gradient steps per round.
         batch: Expert transitions per step, and as many of the agent's.
@@ -92,7 +94,7 @@ class DiscriminatorSettings:
     """
 
     model: Literal["network", "kernel"] = choice()
-    loss: Literal["wasserstein", "cross_entropy"] = choice()
+    loss: str | Callable = choice("wasserstein", "cross_entropy")
     lr: float = number()
     steps: int = number(1)
     batch: int = number(1)
@@ -162,6 +164,8 @@ class EvaluationSettings:
         held_out: Share of the demonstrations kept from training, to measure the R-distance. None
             are if `num_demos` leaves some over, or if there are fewer than five.
         video: Record the final policy.
+        actions: How the policy plays, in evaluations and in its export.
+        best_by: What chooses best.ckpt. Only `distance` needs no reward.
     """
 
     times: int = number()
@@ -169,3 +173,18 @@ class EvaluationSettings:
     final_episodes: int = number(1)
     held_out: float = number(0, 0.5)
     video: bool = choice()
+    actions: Literal["auto", "sampled", "likeliest"] = choice()
+    best_by: Literal["distance", "return", "success"] = choice()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every group, complete. The networks' settings are in the agent's blueprint."""
+
+    rollout: RolloutSettings
+    ppo: PPOSettings
+    cloning: CloningSettings
+    discriminator: DiscriminatorSettings
+    mediator: MediatorSettings
+    game: GameSettings
+    evaluation: EvaluationSettings

@@ -18,8 +18,8 @@ RECENT_EPISODES = 100
 class PoolEnv(EnvBase):
     """Observes the state, and whether it is the first of an episode.
 
-    The pool resets itself within a step, so this overrides `step_and_maybe_reset`. The observations
-    on which time limits fell are kept aside, which saves storing every next observation.
+    The pool resets itself within a step, so this overrides `step_and_maybe_reset`. Final
+    observations are kept aside, which saves storing every next observation.
     """
 
     def __init__(self, pool: Pool, observations: Space, actions: Space) -> None:
@@ -43,7 +43,7 @@ class PoolEnv(EnvBase):
             done=flag, terminated=flag.clone(), truncated=flag.clone(), shape=self.batch_size
         )
         self.latest: list[torch.Tensor] = []  # In a list, since setting attributes is slow here.
-        self.cut_observations: list[np.ndarray] = []  # Ordered by time, then by environment.
+        self.final_observations: list[np.ndarray] = []  # Ordered by time, then by environment.
         self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._returns = np.zeros(pool.size)
         self._in_first_episode = np.ones(pool.size, dtype=bool)
@@ -61,7 +61,7 @@ class PoolEnv(EnvBase):
         done = step.terminated | step.truncated
         np.add(self._returns, step.reward, out=self._returns)
         if done.any():
-            self.cut_observations += list(step.final_observation[step.truncated[done]])
+            self.final_observations.append(step.final_observation)
             staggered = step.truncated & self._in_first_episode  # These may be only part of one.
             self.recent_returns.extend(self._returns[done & ~staggered].tolist())
             self._returns[done] = 0

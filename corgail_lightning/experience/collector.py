@@ -1,6 +1,6 @@
 """The correlated rollout (Alg. 1) on a TorchRL collector."""
 
-from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -12,26 +12,13 @@ from corgail_lightning.core.batch import Batch
 from corgail_lightning.envs import Pool
 from corgail_lightning.envs.stacking import StackedPool
 from corgail_lightning.envs.torchrl_env import PoolEnv
+from corgail_lightning.experience.source import Rollout
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runtime.compiling import Compiler
 
 
-@dataclass
-class Rollout:
-    """One round's experience, flattened from [envs, time].
-
-    `steps` holds observation, previous_action, first, features, code, latent, sample, action,
-    log_prob, value, next_value, terminated and done. The environment's reward is kept apart from
-    it, and only `corgail expert` reads that.
-    """
-
-    steps: Batch
-    num_envs: int
-    env_reward: Tensor
-
-
 class _Actor:
-    """The agent in the form that a collector calls. Being no module, it is never copied.
+    """The agent in the form that a collector calls. The collector would copy an `nn.Module`.
 
     It keeps its memory and its outputs itself: each key costs the collector more than a layer.
     """
@@ -91,33 +78,27 @@ class RolloutCollector:
         terminated, truncated = (flag.bool() for flag in flags)
         played = {key: batch[key] for key in (*_Actor.in_keys, *_Actor.out_keys)}
         played |= self._actor.take_history()
+        played |= {"terminated": terminated, "truncated": truncated}
+        played["next_observation"] = self._reached(played["observation"], terminated | truncated)
         steps = {key: value.flatten(0, 1) for key, value in played.items()}
-        policy = self._agent.policy
-        steps["log_prob"] = policy.distribution.log_prob(steps.pop("outputs"), steps["sample"])
-        steps["value"] = policy.value(steps["features"], steps["code"])
-        values = steps["value"].view(batch.shape)
-        steps["next_value"] = self._next_values(
-            values, played["code"], terminated, truncated
-        ).flatten()
-        steps["terminated"] = terminated.flatten()
-        steps["done"] = (terminated | truncated).flatten()
+        distribution = self._agent.policy.distribution
+        steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
         return Rollout(steps, len(batch), reward.flatten())
 
-    def _next_values(
-        self, values: Tensor, codes: Tensor, terminated: Tensor, truncated: Tensor
-    ) -> Tensor:
-        """The value of the state that each step reached, bootstrapping through time limits."""
-        last = self._value(self.env.latest[0], codes[:, -1])
-        following = torch.cat([values[:, 1:], last[:, None]], dim=1)
-        if cut := self.env.cut_observations:
-            reached = torch.from_numpy(np.stack(cut))
-            following.T[truncated.T] = self._value(reached, codes.transpose(0, 1)[truncated.T])
-            cut.clear()
-        return following.masked_fill(terminated, 0.0)
+    def _reached(self, observations: Tensor, done: Tensor) -> Tensor:
+        """The observation after each step, which is the final one where an episode ended."""
+        latest = self.env.latest[0].to(self._device)
+        reached = torch.cat([observations[:, 1:], latest[:, None]], dim=1)
+        if finals := self.env.final_observations:
+            times, envs = done.T.nonzero().unbind(1)
+            reached[envs, times] = torch.from_numpy(np.concatenate(finals)).to(self._device)
+            finals.clear()
+        return reached
 
-    def _value(self, observation: Tensor, code: Tensor) -> Tensor:
-        policy = self._agent.policy
-        return policy.value(policy.features(observation.to(self._device)), code)
+    def recent_statistics(self) -> dict[str, float]:
+        """Statistics of the latest episodes; none until one has ended."""
+        returns = self.env.recent_returns
+        return {"return_mean": fmean(returns)} if returns else {}
 
     def close(self) -> None:
         self._collector.shutdown()

@@ -1,4 +1,6 @@
-"""The demonstrations as a source of training batches."""
+"""The demonstrations as a source of batches."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -6,45 +8,64 @@ from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, move
 from corgail_lightning.demos import Demonstrations
-from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.agent import Agent
 
 
-class ExpertData:
-    """Demonstrations stay in host memory; only what a round draws goes to the device."""
+class DemoSource:
+    """Demonstrations stay in host memory; only what a round draws goes to the device.
 
-    def __init__(self, demos: Demonstrations, blueprint: Blueprint) -> None:
-        self.observations = torch.from_numpy(demos.observations)
+    Args:
+        groups: For each style, the episodes of `demos` to draw from.
+    """
+
+    def __init__(
+        self, demos: Demonstrations, groups: Sequence[Iterable[int]], agent: Agent
+    ) -> None:
+        self.agent, blueprint = agent, agent.blueprint
         self.has_actions = demos.actions is not None
         shape, dtype = (demos.steps, *blueprint.actions.shape), blueprint.actions.dtype
         actions = np.zeros(shape, dtype) if demos.actions is None else demos.actions
-        self._actions = torch.from_numpy(actions)
+        self._observations, self._actions = map(torch.from_numpy, (demos.observations, actions))
         self._frames = blueprint.observations.frames
-        self._episode_starts = torch.from_numpy(demos.starts.repeat(demos.lengths))
-        styles = np.zeros(len(demos), np.int64)
-        for number, style in enumerate(blueprint.styles):
-            styles[style.episodes] = number
-        self._styles = torch.from_numpy(styles.repeat(demos.lengths))
-        known = demos.terminated
-        ended = np.zeros(len(demos), dtype=bool) if known is None else known
-        self._last_steps = torch.from_numpy((demos.starts + demos.lengths - 1)[ended])
-        self.termination_rate = float(ended.mean())
-        self.endings_per_step = float(ended.sum() / demos.steps)
+        styles = np.full(len(demos), -1)
+        for number, episodes in enumerate(groups):
+            styles[list(episodes)] = number
+        used = styles >= 0
+        ended = used & (False if demos.terminated is None else demos.terminated)
+        last_steps = demos.starts + demos.lengths - 1
+        self._episode_starts, self._episode_ends, self._styles, self._terminates = (
+            torch.from_numpy(values.repeat(demos.lengths))
+            for values in (demos.starts, last_steps, styles, ended)
+        )
+        self.rows = torch.from_numpy(demos.rows(np.flatnonzero(used)))  # In the order of time.
+        self._endings = torch.from_numpy(last_steps[ended])
+        self.knows_endings = demos.terminated is not None
+        self.termination_rate = float(ended.sum() / used.sum())
+        self.endings_per_step = float(ended.sum() / len(self.rows))
+
+    @property
+    def device(self) -> torch.device:
+        return self.agent.style_logits.device
 
     def _observe(self, rows: Tensor) -> Tensor:
         """Frames are stacked as they are drawn, so that each is stored once."""
         if self._frames == 1:
-            return self.observations.index_select(0, rows)
+            return self._observations.index_select(0, rows)
         history = rows[:, None] + torch.arange(1 - self._frames, 1)
         history = history.maximum(self._episode_starts[rows, None])
-        return self.observations.index_select(0, history.flatten()).unflatten(0, history.shape)
+        return self._observations.index_select(0, history.flatten()).unflatten(0, history.shape)
 
     def by_style(self, limit: int) -> list[Tensor]:
-        """At most `limit` observations of each style, evenly spaced."""
-        groups = [(self._styles == style).nonzero()[:, 0] for style in self._styles.unique()]
+        """At most `limit` observations of each style, evenly spaced, on the host."""
+        styles = self._styles[self.rows]
+        groups = [self.rows[styles == style] for style in styles.unique()]
         return [self._observe(rows[:: -(-len(rows) // limit)]) for rows in groups]
 
-    def draw(self, count: int, device: torch.device) -> Batch:
-        rows = torch.randint(len(self._actions), (count,))
+    def random_rows(self, count: int) -> Tensor:
+        return self.rows[torch.randint(len(self.rows), (count,))]
+
+    def decisions(self, rows: Tensor) -> Batch:
+        """What the demonstrator saw and did. That is all that cloning needs."""
         steps = {
             "observation": self._observe(rows),
             "action": self._actions[rows],
@@ -52,20 +73,32 @@ class ExpertData:
             "first": rows == self._episode_starts[rows],
             "style": self._styles[rows],
         }
-        return move(steps, device)
+        return move(steps, self.device)
+
+    def sample_decisions(self, count: int) -> Batch:
+        return self.decisions(self.random_rows(count))
 
     @torch.no_grad()
-    def draw_with_codes(self, count: int, agent: Agent, device: torch.device) -> Batch:
-        """Codes come from the live mediator. Borrowed ones would give the expert away."""
-        steps = self.draw(count, device)
-        unread = torch.empty(count, 0, device=device)
+    def transitions(self, rows: Tensor) -> Batch:
+        """An episode's final observation is not kept, so its last step repeats the one before."""
+        steps, agent, ends = self.decisions(rows), self.agent, self._episode_ends[rows]
+        last, terminates = rows == ends, self._terminates[rows]
+        outcome = {
+            "next_observation": self._observe((rows + 1).minimum(ends)),
+            "terminated": last & terminates,
+            "truncated": last & ~terminates,
+        }
+        # Codes come from the live mediator. Borrowed ones would give the expert away.
+        unread = torch.empty(len(rows), 0, device=self.device)
         features = unread if agent.mediator is None else agent.policy.features(steps["observation"])
         code, _ = agent.mediate(features, steps["previous_action"], steps["first"], steps["style"])
-        return {**steps, "code": code}
+        return {**steps, **move(outcome, self.device), "code": code}
 
-    def draw_endings(self, count: int, device: torch.device) -> Tensor:
-        """States from just before a termination; none if the expert never terminates."""
-        rows = self._last_steps
+    def sample(self, count: int) -> Batch:
+        return self.transitions(self.random_rows(count))
+
+    def sample_endings(self, count: int) -> Tensor:
+        rows = self._endings
         if len(rows):
             rows = rows[torch.randint(len(rows), (count,))]
-        return self._observe(rows).to(device)
+        return self._observe(rows).to(self.device)

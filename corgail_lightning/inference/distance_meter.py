@@ -1,5 +1,6 @@
 """How far a policy's behaviour is from the demonstrations, without the environment's reward."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from torch import Tensor
 
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos import Demonstrations
-from corgail_lightning.envs import EnvSource
 from corgail_lightning.inference.evaluation import Transition
 from corgail_lightning.maths.distance import (
     kernel_distance,
@@ -35,6 +35,7 @@ class DistanceMeter:
     """R-distances between the transitions added since the last `measure` and the demonstrations."""
 
     def __init__(self, observations: Space, actions: Space, with_actions: bool) -> None:
+        observations = observations.stacked(1)
         self.normaliser, self._codec = Normaliser(observations), ActionCodec(actions)
         self._thumbnail, self._with_actions = Thumbnail(observations), with_actions
         self._fourier = FourierFeatures(self._thumbnail.size + actions.size * with_actions)
@@ -45,26 +46,36 @@ class DistanceMeter:
 
     @classmethod
     def of_demos(
-        cls,
-        observations: Space,
-        actions: Space,
-        training: Demonstrations,
-        held_out: Demonstrations | None,
+        cls, observations: Space, actions: Space, demos: Demonstrations, _: None = None
     ) -> "DistanceMeter":
-        meter = cls(observations, actions, training.actions is not None)
-        meter.normaliser.fit(torch.from_numpy(training.observations))
-        for name, demos in (("training", training), ("held_out", held_out)):
-            if demos is not None:
-                meter._references[name] = meter._embed_demos(demos)
-                meter.means[name] = meter._fourier(meter._references[name]).mean(0)
-        return meter
+        meter = cls(observations, actions, demos.actions is not None)
+        meter.normaliser.fit(torch.from_numpy(demos.observations))
+        sets = {"training": np.arange(len(demos))}
+        return meter.measuring(meter.normaliser.state_dict(), demos, sets)
+
+    def measuring(
+        self, normaliser: Mapping[str, Any], demos: Demonstrations, sets: Mapping[str, np.ndarray]
+    ) -> "DistanceMeter":
+        """Take the state of a `normaliser`, and named `sets` of episodes to measure against."""
+        self.normaliser.load_state_dict(normaliser)
+        used = {name: demos.rows(episodes) for name, episodes in sets.items() if len(episodes)}
+        self._references = {name: self._embed_rows(demos, rows) for name, rows in used.items()}
+        self.means = {name: self._fourier(psi).mean(0) for name, psi in self._references.items()}
+        return self
+
+    def has_means(self, means: Mapping[str, Tensor]) -> bool:
+        """Whether its demonstrations gave these, up to rounding."""
+        return means.keys() == self.means.keys() and all(
+            torch.allclose(mean, self.means[name], atol=1e-5) for name, mean in means.items()
+        )
 
     @classmethod
-    def of_checkpoint(cls, checkpoint: dict[str, Any], env: EnvSource) -> "DistanceMeter | None":
+    def of_checkpoint(cls, checkpoint: dict[str, Any]) -> "DistanceMeter | None":
         """Measures the kernel distance only. None for a run that had no demonstrations."""
         if "demo_features" not in (saved := checkpoint[ENTRY]):
             return None
-        meter = cls(env.observations, env.actions, saved["demos_have_actions"])
+        spaces = (Space.from_dict(saved["blueprint"][name]) for name in ("observations", "actions"))
+        meter = cls(next(spaces), next(spaces), saved["demos_have_actions"])
         meter.normaliser.load_state_dict(weights_under(checkpoint, "agent.policy.normaliser."))
         meter.means = saved["demo_features"]
         return meter
@@ -75,14 +86,14 @@ class DistanceMeter:
             return state_action_features(state)
         return state_action_features(state, self._codec(torch.from_numpy(actions[rows])))
 
-    def _embed_demos(self, demos: Demonstrations) -> Tensor:
-        rows = _thin(demos.steps, MAX_STEPS)
+    def _embed_rows(self, demos: Demonstrations, rows: np.ndarray) -> Tensor:
+        rows = rows[_thin(len(rows), MAX_STEPS)]
         chunks = np.split(rows, range(CHUNK, len(rows), CHUNK))
         return torch.cat([self._embed(demos.observations, demos.actions, each) for each in chunks])
 
     def mean_features(self, demos: Demonstrations) -> Tensor:
         """The mean of g. The kernel distance is the Euclidean one between two of these."""
-        return self._fourier(self._embed_demos(demos)).mean(0)
+        return self._fourier(self._embed_rows(demos, np.arange(demos.steps))).mean(0)
 
     def embed_episodes(
         self, demos: Demonstrations, episodes: np.ndarray

@@ -1,6 +1,7 @@
 """The reward that a run learned, for use with other reinforcement learning code."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +18,7 @@ from corgail_lightning.inference.trained_policy import (
     policy_from_checkpoint,
 )
 from corgail_lightning.networks.discriminator import DISCRIMINATORS
-from corgail_lightning.rewards.payment import ImitationReward
+from corgail_lightning.rewards.payment import Payment
 from corgail_lightning.rewards.scoring import mix_scores, score_steps
 from corgail_lightning.storage.checkpoints import (
     ENTRY,
@@ -35,21 +36,33 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
     Args:
         run: A checkpoint, or a run directory, which stands for its best checkpoint.
         style: The style that is paid for, if the demonstrations had several.
+        trust, encoder: As for `load_policy`.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], run: str | os.PathLike, style: int = 0) -> None:
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        run: str | os.PathLike,
+        style: int = 0,
+        trust: bool = False,
+        encoder: Any = None,
+    ) -> None:
         super().__init__(env)
         checkpoint = read_checkpoint(run)
         saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
-        if options.get("algorithm", "bc") == "bc":
-            raise UserError(f"{run} learned no reward: it was trained without a discriminator.")
-        self._agent = policy_from_checkpoint(checkpoint).agents[0]
+        if not weights_under(checkpoint, "payment."):
+            raise UserError(
+                f"{run} learned no reward: it was trained without the game's discriminator."
+            )
+        self._agent = policy_from_checkpoint(checkpoint, False, trust, encoder).agents[0]
         self._blueprint = blueprint = self._agent.blueprint
         observations = Space.of(env.observation_space, "observation")
         check_spaces(blueprint, observations, Space.of(env.action_space, "action"))
         check_style(blueprint, style)
         self._style = torch.tensor([style])
         settings = DiscriminatorSettings(**options["discriminator"])
+        if not saved["demos_have_endings"]:
+            settings = replace(settings, ending_weight=0.0)
         members, self._weights = stored_queue(checkpoint, "discriminator")
         with torch.random.fork_rng(devices=[]):
             kind = DISCRIMINATORS[settings.model]
@@ -57,8 +70,8 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         for discriminator, state in zip(self._queue, members, strict=True):
             discriminator.load_state_dict(state)
         rate = saved["demo_termination_rate"]
-        self._pay = ImitationReward(settings, options["ppo"]["gamma"], rate)
-        self._pay.load_state_dict(weights_under(checkpoint, "game.pay."))
+        self._pay = Payment(settings, options["ppo"]["gamma"], rate)
+        self._pay.load_state_dict(weights_under(checkpoint, "payment."))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -79,7 +92,7 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
     def _reward(self, action: torch.Tensor, terminated: bool) -> float:
         policy, previous = self._agent.policy, self._previous_action
         state = torch.from_numpy(self._history).reshape(1, *policy.normaliser.space.stacked_shape)
-        # There and back clips it, as in training.
+        # Converting it to a sample and back clips it to its bounds, as in training.
         self._previous_action = action = policy.codec.to_action(policy.codec.to_sample(action))
         first = torch.tensor([previous is None])
         previous = action if previous is None else previous

@@ -23,7 +23,8 @@ def clip_singular_values(matrix: Tensor, bound: float) -> Tensor:
     if matrix.shape[0] < matrix.shape[1]:
         return clip_singular_values(matrix.T, bound).T
     # The Gram matrix's eigenvectors cost half of an SVD. A NaN passes through, to be reported.
-    squares, vectors = torch.linalg.eigh((matrix.T @ matrix).nan_to_num(0, 0, 0))
+    gram = (matrix.T @ matrix).nan_to_num(0, 0, 0).cpu()  # Apple's GPUs have no eigh.
+    squares, vectors = (part.to(matrix.device) for part in torch.linalg.eigh(gram))
     excess = 1 - bound / squares.clamp(min=bound**2 + 1e-30).sqrt()
     return matrix - (matrix @ vectors * excess) @ vectors.T
 

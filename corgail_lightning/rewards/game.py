@@ -1,115 +1,131 @@
-"""The discriminator, the queues and the demonstrations: what the agent plays against."""
+"""The adversarial reward: a queue of discriminators, whose live one faces the policy queue."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from corgail_lightning.core.batch import Batch, join, select, subsample
-from corgail_lightning.core.settings import DiscriminatorSettings, GameSettings
-from corgail_lightning.experience.demo_source import ExpertData
-from corgail_lightning.experience.policy_queue import (
-    PAYOFF_SAMPLE,
-    Queues,
-    Sample,
-    draw_mixture,
-    payoff_matrix,
-    sample_of,
-)
-from corgail_lightning.learners.ppo import policy_utilities
-from corgail_lightning.maths.utilities import Utilities
-from corgail_lightning.networks.agent import Agent
+from corgail_lightning.core.batch import Batch, draw, join, select, size
+from corgail_lightning.core.naming import import_named
+from corgail_lightning.experience.mixed_strategy import MixedStrategy
+from corgail_lightning.experience.source import Source
+from corgail_lightning.experience.task import Task
+from corgail_lightning.maths.equilibrium import max_entropy_equilibrium
+from corgail_lightning.maths.weights import equilibrium_weights
 from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
 from corgail_lightning.networks.encoders import Whitening
 from corgail_lightning.rewards.augmentation import shift_randomly
-from corgail_lightning.rewards.payment import Average, ImitationReward
+from corgail_lightning.rewards.payment import Payment
+from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.rewards.scoring import (
+    LOSSES,
     STEP_KEYS,
     discriminator_loss,
     mix_scores,
     project,
     score_steps,
 )
-from corgail_lightning.runtime.descent import Descend
+from corgail_lightning.runtime.turn import Player, Turn
 
-WHITENING_SAMPLE = 2**16
+PAYOFF_SAMPLE = 128
 
 
-class Game(nn.Module):
+def payoff_matrix(
+    discriminators: Sequence[Discriminator], expert: Batch, policies: Sequence[Batch]
+) -> Tensor:
+    """u[k, j]: how far discriminator k scores the expert above policy j, in its own spreads."""
+    groups = [expert, *(draw(steps, size(expert)) for steps in policies)]
+    scores = score_steps(discriminators, join([select(group, *STEP_KEYS) for group in groups]))
+    means = scores.view(len(discriminators), len(groups), -1).mean(-1)
+    return (means[:, :1] - means[:, 1:]) / (scores.std(-1, correction=0, keepdim=True) + 1e-6)
+
+
+class Game(Reward):
     """Each live player faces its opponent's whole queue, as in Eq. 3-5."""
 
-    live_sample: Sample
+    reads = STEP_KEYS
 
-    def __init__(
-        self,
-        agent: Agent,
-        expert: ExpertData,
-        settings: DiscriminatorSettings,
-        game: GameSettings,
-        gamma: float,
-    ) -> None:
-        super().__init__()
-        self.expert, self.settings = expert, settings
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        demos, policy, settings = task.demos, task.agent.policy, task.settings.discriminator
+        assert demos is not None
+        self.settings = settings if demos.knows_endings else replace(settings, ending_weight=0.0)
+        self._loss = LOSSES.get(settings.loss) or import_named(settings.loss, "discriminator.loss")
         kind = DISCRIMINATORS[settings.model]
-        self.discriminator: Discriminator = kind(agent.blueprint, expert.has_actions)
-        self.discriminator.normaliser.load_state_dict(agent.policy.normaliser.state_dict())
-        for encoder in (agent.policy.encoder, self.discriminator.encoder):
-            if isinstance(encoder, Whitening):
-                encoder.fit(list(map(agent.policy.normaliser, expert.by_style(WHITENING_SAMPLE))))
+        self.discriminator: Discriminator = kind(task.agent.blueprint, demos.has_actions)
+        self.discriminator.normaliser.load_state_dict(policy.normaliser.state_dict())
+        if isinstance(self.discriminator.encoder, Whitening):
+            self.discriminator.encoder.load_state_dict(policy.encoder.state_dict())
         project(self.discriminator, settings)
-        self.queues = Queues(agent, self.discriminator, game)
-        self.pay = ImitationReward(settings, gamma, expert.termination_rate)
+        self.queue: MixedStrategy[Discriminator] = MixedStrategy(
+            self.discriminator, task.settings.game
+        )
+        self.pay = Payment(self.settings, task.settings.ppo.gamma, demos.termination_rate)
+        self._endings_per_step = demos.endings_per_step
+        self._latest: tuple[Batch, Tensor] | None = None  # The round's steps, and their pay.
 
     @property
     def discriminators(self) -> list[Discriminator]:
-        return [self.discriminator, *self.queues.discriminators.members()]
+        return [self.discriminator, *self.queue.members()]
 
-    @property
-    def samples(self) -> list[Sample]:
-        return [self.live_sample, *self.queues.samples]
+    def players(self) -> dict[str, Player]:
+        ascent = torch.optim.SGD if self.settings.model == "kernel" else None
+        return {"discriminator": Player(self.discriminator, self.settings.lr, optimiser=ascent)}
 
-    @property
-    def device(self) -> torch.device:
-        return self.discriminator.normaliser.mean.device
+    def stored_parts(self) -> dict[str, nn.Module]:
+        return {
+            "discriminator": self.discriminator,
+            "discriminator_queue": self.queue,
+            "payment": self.pay,
+        }
 
-    def begin_round(self, agent: Agent, steps: Batch, average: Average) -> None:
-        self.live_sample = sample_of(steps)
-        if self.queues.settings.weights == "equilibrium":
-            self.queues.weigh_by_equilibrium(average(self.payoff(agent)))
+    def freeze(self) -> None:
+        self.queue.freeze(self.discriminator)
 
-    def payoff(self, agent: Agent) -> Tensor:
+    def payoff(self, expert: Source) -> Tensor:
         """The discriminators' payoff matrix, [K, K]. The policies' is its negative."""
-        expert = self.expert.draw_with_codes(PAYOFF_SAMPLE, agent, self.device)
-        return payoff_matrix(self.discriminators, expert, self.samples)
+        policies = [sample["steps"] for sample in self.task.policies.samples]
+        return payoff_matrix(self.discriminators, expert.sample(PAYOFF_SAMPLE), policies)
 
-    def improve_discriminator(self, agent: Agent, descend: Descend) -> Batch:
-        """Steps against the policy queue. Returns metrics beyond those of the loss."""
-        settings = self.settings
+    def update(self, expert: Source, agent: Source, turn: Turn) -> None:
+        settings, self._latest = self.settings, None
+        if self.task.settings.game.weights == "equilibrium":
+            self._weigh_by_equilibrium(turn.average(self.payoff(expert)))
         *_, theta = self.discriminator.step_head.parameters()
-        for steps, endings in self._batches(agent):
+        for steps, endings in self._batches(expert, agent, turn):
             before = theta.detach().clone() if settings.model == "kernel" else None
-            descend(discriminator_loss, [(self.discriminator, steps, endings, settings)])
+            inputs = self.discriminator, steps, endings, settings, self._loss
+            turn.descend("discriminator", discriminator_loss, [inputs])
             if settings.constraint != "spectral":
                 project(self.discriminator, settings)
         if settings.constraint == "spectral":  # It costs as much as a step, so it comes once.
             project(self.discriminator, settings)
-        if before is None:
-            return {}
-        # The measure of stationarity in Chen et al.: |theta - project(theta + lr * gradient)| / lr.
-        moved = (theta.detach() - before).norm()
-        return {"discriminator/projected_gradient_norm": moved / settings.lr}
+        if before is not None:
+            # Stationarity, as in Chen et al.: |theta - project(theta + lr * gradient)| / lr.
+            moved = (theta.detach() - before).norm()
+            turn.metrics["discriminator/projected_gradient_norm"] = moved / settings.lr
 
-    def _batches(self, agent: Agent) -> Iterator[tuple[Batch, tuple[Tensor, Tensor]]]:
+    def _weigh_by_equilibrium(self, payoff: Tensor) -> None:
+        matrix = payoff.cpu().double().numpy()
+        joint = max_entropy_equilibrium(matrix, -matrix)
+        self.queue.weights, self.task.policies.weights = (
+            equilibrium_weights(joint.sum(axis), self.queue.live_share) for axis in (1, 0)
+        )
+
+    def _batches(
+        self, expert: Source, agent: Source, turn: Turn
+    ) -> Iterator[tuple[Batch, tuple[Tensor, Tensor]]]:
         """Steps and endings for each move, the expert's first. A round's are drawn at once."""
-        settings, weights, moves = self.settings, self.queues.policy_weights, self.settings.steps
-        count = moves * settings.batch
-        expert = select(self.expert.draw_with_codes(count, agent, self.device), *STEP_KEYS)
-        steps = join([expert, draw_mixture([s["steps"] for s in self.samples], weights, count)])
-        count = moves * settings.ending_batch if settings.ending_weight else 0
-        endings = draw_mixture([s["endings"] for s in self.samples], weights, count)["observation"]
-        expert_endings = self.expert.draw_endings(len(endings), self.device)
+        settings, moves = self.settings, self.settings.steps
+        count = moves * turn.share(settings.batch)
+        steps = join([select(source.sample(count), *STEP_KEYS) for source in (expert, agent)])
+        count = moves * turn.share(settings.ending_batch) if settings.ending_weight else 0
+        endings = agent.sample_endings(count)
+        expert_endings = expert.sample_endings(len(endings))
         if settings.ending_decoys:  # They share the expert's scenery, so that it proves nothing.
-            decoys = self.expert.draw(len(endings), self.device)["observation"]
+            assert self.task.demos is not None
+            decoys = self.task.demos.sample_decisions(len(endings))["observation"]
             endings = torch.cat([endings, decoys])
 
         space = self.discriminator.normaliser.space
@@ -126,20 +142,24 @@ class Game(nn.Module):
     def score(self, steps: Batch) -> Tensor:
         return score_steps(self.discriminators, steps)
 
-    def reward(self, steps: Batch, scores: Tensor, average: Average) -> Tensor:
-        """What the discriminator queue, with `scores` for the live rollout, pays the policy."""
-        endings = self.live_sample["endings"]["observation"]
-        mixed = mix_scores(self.discriminators, self.queues.discriminator_weights, scores, endings)
-        self.pay.calibrate(*mixed, self.expert.endings_per_step, average)
-        return self.pay(*mixed, steps["terminated"])
+    def calibrate(self, steps: Batch, turn: Turn) -> Batch:
+        """Scoring takes a quarter of a round on images, so the steps carry their scores on."""
+        scores = self.score(steps)
+        step_scores, ending_scores = self._mix(steps, scores)
+        self.pay.calibrate(step_scores, ending_scores, self._endings_per_step, turn.average)
+        paid = self.pay(step_scores, ending_scores, steps["terminated"])
+        turn.metrics |= {"reward/score_mean": step_scores.mean(), "reward/paid_mean": paid.mean()}
+        self._latest = {**steps, "scores": scores.T}, paid
+        return self._latest[0]
 
-    def utilities(
-        self, agent: Agent, steps: Batch, scores: Tensor, count: int, clip: float
-    ) -> tuple[Batch, Utilities]:
-        """Up to `count` of the steps, with every queued strategy's utility on them."""
-        chosen = subsample({**steps, "scores": scores.T}, count)
-        agents = [agent, *self.queues.policies.members()]
-        return chosen, Utilities(chosen["scores"].T, policy_utilities(agents, chosen, clip))
+    def forward(self, batch: Batch) -> Tensor:
+        if self._latest is not None and batch is self._latest[0]:
+            return self._latest[1]
+        return self.pay(*self._mix(batch, self.score(batch)), batch["terminated"])
 
-    def freeze(self, agent: Agent) -> None:
-        self.queues.freeze(agent, self.discriminator, self.live_sample)
+    def utilities(self, steps: Batch) -> Tensor:
+        return steps["scores"].T if "scores" in steps else self.score(steps)
+
+    def _mix(self, steps: Batch, scores: Tensor) -> tuple[Tensor, Tensor]:
+        endings = steps["observation"].index_select(0, steps["terminated"].nonzero()[:, 0])
+        return mix_scores(self.discriminators, self.queue.weights, scores, endings)

@@ -11,7 +11,7 @@ from corgail_lightning.maths.endings import ending_rewards, pace_score
 Average = Callable[[Tensor], Tensor]
 
 
-class ImitationReward(nn.Module):
+class Payment(nn.Module):
     """(1 - gamma) of the step score, plus the ending's, which stands for all the steps after it.
 
     Scores are measured against the agent's own in the latest round. Those statistics are saved, so

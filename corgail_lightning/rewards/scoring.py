@@ -1,6 +1,7 @@
 """The discriminator's move, and its scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,12 +15,20 @@ from corgail_lightning.networks.discriminator import Discriminator, Inputs
 
 STEP_KEYS = ("observation", "action", "code")
 
+# From the expert's scores and the agent's to what the discriminator minimises.
+Loss = Callable[[Tensor, Tensor], Tensor]
+LOSSES: dict[Any, Loss] = {
+    "wasserstein": lambda expert, agent: -wasserstein_utility(expert, agent),
+    "cross_entropy": lambda expert, agent: -cross_entropy_utility(expert, agent),
+}
+
 
 def discriminator_loss(
     discriminator: Discriminator,
     steps: Batch,
     endings: tuple[Tensor, Tensor],
     settings: DiscriminatorSettings,
+    step_loss: Loss,
 ) -> tuple[Tensor, Batch]:
     """Half of `steps` are the expert's, then half the agent's. Either's `endings` may be empty."""
     count = len(steps["action"])
@@ -28,21 +37,33 @@ def discriminator_loss(
     action, code = discriminator.context(steps)
     expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
 
-    measure = wasserstein_utility if settings.loss == "wasserstein" else cross_entropy_utility
-    utility = measure(expert_scores, agent_scores)
-    loss = -utility
+    loss = step_loss(expert_scores, agent_scores)
+    metrics = {
+        "discriminator/utility": -loss.detach(),
+        "discriminator/accuracy": accuracy(expert_scores.detach(), agent_scores.detach()),
+    }
     if settings.score_penalty:
         loss = loss + settings.score_penalty * (expert_scores**2 + agent_scores**2).mean()
     if settings.gradient_penalty:
         penalty = gradient_penalty(discriminator, (states[:count], action, code))
         loss = loss + settings.gradient_penalty * penalty
     if settings.weight_penalty:
-        squares = sum(weight.square().sum() for weight in discriminator.parameters())
+        squares = sum(weight.square().sum() for weight in _trained(discriminator))
         loss = loss + settings.weight_penalty / 2 * squares
     for side, is_expert in zip(ending_features, (True, False), strict=True):
         if len(side):
             loss = loss + ending_loss(discriminator.score_endings(side), is_expert)
-    return loss, {"discriminator/utility": utility}
+    return loss, metrics
+
+
+def _trained(*networks: torch.nn.Module) -> list[Tensor]:
+    return [weight for each in networks for weight in each.parameters() if weight.requires_grad]
+
+
+def accuracy(expert_scores: Tensor, agent_scores: Tensor) -> Tensor:
+    """The share on the right side of the mean score. A Wasserstein score has no natural zero."""
+    middle = (expert_scores + agent_scores).mean() / 2
+    return torch.cat([expert_scores > middle, agent_scores <= middle]).float().mean()
 
 
 def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
@@ -61,7 +82,7 @@ def project(discriminator: Discriminator, settings: DiscriminatorSettings) -> No
     """Put the step score's weights back into their constraint set."""
     if settings.constraint == "none":
         return
-    weights = [*discriminator.encoder.parameters(), *discriminator.step_head.parameters()]
+    weights = _trained(discriminator.encoder, discriminator.step_head)
     bound = settings.bound
     if settings.constraint == "clip":
         for weight in weights:

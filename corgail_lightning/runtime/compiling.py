@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.utilities import rank_zero_warn
-from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
+
+from corgail_lightning.runtime import private
 
 Result = TypeVar("Result")
 
@@ -23,26 +24,27 @@ _INDUCTOR: dict[str, Any] = {
 
 
 class Compiler:
-    """Calls functions, compiled if `enabled`, and adds up the seconds that compiling takes."""
+    """Calls functions, compiled if `enabled`.
 
-    def __init__(self, enabled: bool) -> None:
+    Args:
+        seconds: The time that compiling takes is added to its "compile".
+    """
+
+    def __init__(self, enabled: bool, seconds: dict[str, float] | None = None) -> None:
         self.enabled = enabled
-        self.seconds, self._graphs = 0.0, 0
+        self._seconds, self._graphs = seconds or {"compile": 0.0}, 0
         self._compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._cleanup = ExitStack()
         if enabled:
-            hooks = torch._dynamo.callback_handler
-            self._cleanup.enter_context(torch._dynamo.config.patch(_DYNAMO))
-            start, end = torch._dynamo.on_compile_start, torch._dynamo.on_compile_end
-            self._cleanup.callback(hooks.remove_start_callback, start(self._start))
-            self._cleanup.callback(hooks.remove_end_callback, end(self._end))
+            watching = private.watching_compilation(_DYNAMO, self._start, self._end)
+            self._cleanup.enter_context(watching)
 
     def _start(self, *_: Any) -> None:
         self._started = time.perf_counter()
 
     def _end(self, *_: Any) -> None:
         self._graphs += 1
-        self.seconds += time.perf_counter() - self._started
+        self._seconds["compile"] += time.perf_counter() - self._started
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if self.enabled and self._graphs > MOST_GRAPHS:
@@ -50,7 +52,7 @@ class Compiler:
         if self.enabled:
             try:
                 return self._compile(function)(*arguments)
-            except (TorchDynamoException, FailOnRecompileLimitHit) as error:  # Nothing has run yet.
+            except private.compilation_errors() as error:  # Nothing has run yet.
                 self._give_up(str(error).strip().partition("\n")[0])
         return function(*arguments)
 

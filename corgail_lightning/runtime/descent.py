@@ -7,40 +7,55 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule
 from pytorch_lightning.core.optimizer import LightningOptimizer
+from pytorch_lightning.plugins import MixedPrecision, Precision
 from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 from torch.optim.adam import Adam, adam
 
 from corgail_lightning.core.batch import Batch
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.runtime import private
 from corgail_lightning.runtime.compiling import Compiler
 
 # Gives a loss, and metrics to report.
 Objective = Callable[..., tuple[Tensor, Batch]]
-_STEP_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+Series = Iterable[tuple[Any, ...]]
 
-
-# Takes an optimiser step on `objective(*inputs)`, for each of a series of inputs.
-Descend = Callable[[Objective, Iterable[tuple[Any, ...]]], None]
 STEPS_IN_A_GRAPH = 4  # Entering a graph costs a quarter of a small step. More compile slowly.
+_CALLBACK_HOOKS = ("on_before_backward", "on_after_backward", "on_before_optimizer_step")
+_MODULE_HOOKS = (*_CALLBACK_HOOKS, "backward", "manual_backward")
+_ADAM_EXTRAS = ("weight_decay", "amsgrad", "maximize")
 
 
 def clip_gradients(gradients: list[Tensor], limit: float) -> Tensor:
     """Scale them down to a norm of `limit`, unless that is 0. Returns the norm that they had."""
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
     if limit:
-        torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
+        private.scale_all(gradients, (limit / (norm + 1e-6)).clamp(max=1))
     return norm
 
 
-def needs_lightning(module: LightningModule) -> bool:
-    """Whether anything acts between a loss and its step: DDP, a scaler or a callback."""
+def takes_plain_steps(module: LightningModule, own_class: type[LightningModule]) -> bool:
+    """Whether every step is plain Adam's, and nothing acts between a loss and its step.
+
+    Only then does a compiled step give the eager one's result. Hooks of `own_class` do not count.
+    """
     trainer: Any = module.trainer
-    return (
+    precision = trainer.precision_plugin
+    return not (
         trainer.world_size > 1
-        or getattr(trainer.precision_plugin, "scaler", None) is not None
-        or any(is_overridden(h, each, Callback) for each in trainer.callbacks for h in _STEP_HOOKS)
+        or type(precision) not in (Precision, MixedPrecision)
+        or getattr(precision, "scaler", None) is not None
+        or any(is_overridden(hook, module, own_class) for hook in _MODULE_HOOKS)
+        or any(is_overridden(h, c, Callback) for c in trainer.callbacks for h in _CALLBACK_HOOKS)
+        or not all(map(_is_plain_adam, trainer.optimizers))
     )
+
+
+def _is_plain_adam(optimiser: torch.optim.Optimizer) -> bool:
+    first, *others = optimiser.param_groups
+    extras = others or any(first.get(extra) for extra in _ADAM_EXTRAS)
+    return type(optimiser) is Adam and not extras and not private.has_hooks(optimiser)
 
 
 class Descent:
@@ -48,7 +63,7 @@ class Descent:
 
     Args:
         perturb: Maps the objective's loss to the one that is descended.
-        compiler: If it is enabled, the loss, its gradient and Adam's update make up one graph.
+        compiler: While it is enabled, the loss, its gradient and Adam's update make up one graph.
     """
 
     def __init__(
@@ -57,37 +72,39 @@ class Descent:
         optimiser: LightningOptimizer,
         max_grad_norm: float,
         perturb: Callable[[Tensor], Tensor],
-        compiler: Compiler,
+        compiler: Compiler | None,
     ) -> None:
         self._module, self._optimiser, self._compiler = module, optimiser, compiler
         self._limit, self._perturb = max_grad_norm, perturb
-        (self._group,) = optimiser.param_groups
-        self.weights: list[Tensor] = self._group["params"]
+        self._groups = optimiser.param_groups
+        self.weights: list[Tensor] = [each for group in self._groups for each in group["params"]]
         self.loss = self.gradient_norm = torch.zeros((), device=module.device)
         self.metrics: Batch = {}
-        self._whole = isinstance(optimiser, Adam) and not needs_lightning(module)
-        self._lr = torch.tensor(self._group["lr"], device=module.device)  # A graph's input.
+        self._lr = torch.zeros((), device=module.device)  # A graph's input.
         self._moments: list[list[Tensor]] = []
 
     def set_lr(self, lr: float) -> None:
-        self._group["lr"] = lr
-        self._lr.fill_(lr)
+        for group in self._groups:
+            group["lr"] = lr
+        if self._compiler is not None:
+            self._lr.fill_(lr)
 
-    def __call__(self, objective: Objective, series: Iterable[tuple[Any, ...]]) -> None:
+    def __call__(self, objective: Objective, series: Series) -> None:
         series = iter(series)
-        while self._whole and self._compiler.enabled:
+        while self._compiler is not None and self._compiler.enabled:
             if not (group := list(islice(series, STEPS_IN_A_GRAPH))):
                 return
             self._moments = self._moments or self._adam_state()
             last = self._compiler(Descent._whole_steps, self, objective, group)
             self.loss, self.metrics, self.gradient_norm = last
-            for _ in group:  # These two count trainer.global_step.
-                self._optimiser._on_before_step()
-                self._optimiser._on_after_step()
+            torch.clear_autocast_cache()
+            for _ in group:
+                private.count_step(self._optimiser)
         for inputs in series:  # Each step has its own backward pass, as DDP and 16-mixed require.
             self.loss, self.metrics = objective(*inputs)
             self._module.manual_backward(self._perturb(self.loss))
             self._optimiser.step()
+            torch.clear_autocast_cache()  # It would go on serving the weights from before the step.
             for weight in self.weights:
                 weight.grad = None
 
@@ -117,7 +134,7 @@ class Descent:
             [tensor for tensor, gradient in zip(column, found, strict=True) if gradient is not None]
             for column in (self.weights, found, *self._moments)
         )
-        beta1, beta2 = self._group["betas"]
+        beta1, beta2 = self._groups[0]["betas"]
         with torch.no_grad():
             norm = clip_gradients(gradients, self._limit)
             adam(
@@ -126,7 +143,7 @@ class Descent:
                 beta1=beta1,
                 beta2=beta2,
                 lr=self._lr,
-                eps=self._group["eps"],
+                eps=self._groups[0]["eps"],
             )
         return loss.detach(), {name: value.detach() for name, value in metrics.items()}, norm
 
@@ -137,7 +154,7 @@ def check_finite(descents: Mapping[str, Descent], round_number: int) -> None:
 
     An infinite gradient alone is no fault: in 16-mixed, the scaler skips that step.
     """
-    sizes = [d.loss + nn.utils.get_total_norm(d.weights, foreach=True) for d in descents.values()]
+    sizes = [d.loss + nn.utils.get_total_norm(d.weights) for d in descents.values()]
     for player, finite in zip(descents, torch.stack(sizes).isfinite().tolist(), strict=True):
         if not finite:
             raise UserError(

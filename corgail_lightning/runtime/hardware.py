@@ -6,6 +6,8 @@ from typing import Literal
 
 import torch
 
+from corgail_lightning.runtime import private
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
@@ -14,12 +16,15 @@ def fastest_precision(images: bool, device: str) -> Literal["bf16-mixed", "32-tr
     if device == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device == "cpu" and private.cpu_multiplies_bf16()
     return "bf16-mixed" if images and native else "32-true"
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each batch of frames to the system, only to fault it in again."""
+    """Stop glibc from returning each batch of frames to the system, only to fault it in again.
+
+    It cannot be undone, so it is only for a process of our own.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 256 * 2**20)

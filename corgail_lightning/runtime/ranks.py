@@ -4,6 +4,8 @@ import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 
+from corgail_lightning.runtime.seeding import seed_torch
+
 
 def highest(trainer: Trainer, value: int) -> int:
     """The largest of every rank's `value`."""
@@ -15,7 +17,10 @@ def highest(trainer: Trainer, value: int) -> int:
 
 def average(trainer: Trainer, values: Tensor) -> Tensor:
     """The mean of every rank's `values`."""
-    return trainer.strategy.reduce(values, None, "mean")
+    if trainer.world_size == 1:
+        return values
+    own = values.to(trainer.strategy.root_device)
+    return trainer.strategy.reduce(own, None, "mean").to(values.device)
 
 
 def seed_round(seed: int, round_number: int, rank: int, device: torch.device) -> int:
@@ -24,7 +29,5 @@ def seed_round(seed: int, round_number: int, rank: int, device: torch.device) ->
     A checkpoint's seed and round thus hold all the random state, for any number of ranks.
     """
     own = hash((seed, round_number, rank)) % 2**31
-    torch.default_generator.manual_seed(own)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(own)
+    seed_torch(own, device)
     return own

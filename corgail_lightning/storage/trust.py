@@ -15,7 +15,8 @@ from platformdirs import user_state_path
 from corgail_lightning.core.errors import UserError
 
 _KEY_FILE = "signing-key"
-_DATA_OPTIONS = ("demos", "demo_columns", "start_from")  # Paths and slices have colons too.
+# Paths and slices have colons too.
+_DATA_OPTIONS = ("demos", "demo_columns", "demo_episodes", "start_from", "derived")
 _HARMLESS = re.compile(
     r"envpool:[-/\w]+|timm:\w[\w.]*|(corgail|pytorch)_lightning\.(callbacks\.|loggers\.)?[A-Z]\w+"
 )
@@ -24,6 +25,7 @@ _HARMLESS = re.compile(
 def _names(value: Any, marks: tuple[str, ...]) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
+            yield from _names(key, marks) if key != "class_path" else ()
             yield from _names(item, ("",) if "class_path" in str(key) else marks)
     elif isinstance(value, list | tuple):
         for item in value:

@@ -1,12 +1,16 @@
 """Default options: those for vectors, then what images, the data and an algorithm change."""
 
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
-from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos import Demonstrations
-
-Table = dict[str, dict[str, Any]]
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.storage.configs import Table
+from corgail_lightning.training.choices import as_options, as_table
+from corgail_lightning.training.recipes import RECIPES, TWO_PLAYERS, Recipe
 
 VECTORS: Table = {
     "run": {"total_steps": 600_000},
@@ -18,6 +22,7 @@ VECTORS: Table = {
         "log_std": -0.5,
         "frame_stack": 1,
         "activation": "silu",
+        "freeze_encoder": False,
     },
     "ppo": {
         "lr": 1e-3,
@@ -72,6 +77,8 @@ VECTORS: Table = {
         "final_episodes": 100,
         "held_out": 0.1,
         "video": True,
+        "actions": "auto",
+        "best_by": "distance",
     },
 }
 
@@ -113,64 +120,115 @@ FEW_ENDING_IMAGES: Table = {
 
 # Telling styles apart takes a sharper discriminator, and following one a more exact policy.
 MIXED_VECTORS: Table = {
-    "network": {"encoder": "whitened", "log_std": -1.5},
+    "network": {"log_std": -1.5},
     "ppo": {"lr": 3e-3},
     "discriminator": {"bound": 3.0},
 }
 # From random play, the policy often settles on one style's behaviour for all of them.
 MIXED_WITH_ACTIONS: Table = {"cloning": {"weight": 1.0, "warm_rounds": 10}}
 
-# In tuning, cross-entropy did better with a gradient penalty than with bounded spectral norms.
-GAIL_ON_VECTORS: Table = {"discriminator": {"constraint": "none", "gradient_penalty": 1.0}}
+WHITENED: Table = {"network": {"encoder": "whitened"}}
+WIDEST_WHITENED = 256  # Its cost grows with the square of the width.
 
-_NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
-_TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
+# The features of a user's encoder may be frozen, and heads without a layer would be linear in them.
+OWN_IMAGE_ENCODER: Table = {"network": {"hidden": [256]}}
 
-ALGORITHMS: dict[str, Table] = {
-    "corgail": {},
-    "no_regret": _NO_MEDIATOR,
-    "wgail": _TWO_PLAYERS,
-    "gail": {
-        **_TWO_PLAYERS,
-        "discriminator": {"loss": "cross_entropy", "score_penalty": 0.0},
-    },
-    "kernel": {
-        **_TWO_PLAYERS,
-        "ppo": {"entropy": 0.001},
-        "discriminator": {
-            "model": "kernel",
-            "lr": 0.5,
-            "score_penalty": 0.0,
-            "weight_penalty": 0.1,
-            "constraint": "ball",
-            "bound": 5.0,
-        },
-    },
-    "bc": _TWO_PLAYERS,
-}
+SHORTEST_ROLLOUT = 16
+# The options that defaults follow from.
+_BASIS = ("algorithm", "learner", "reward", "env", "env_kwargs", "wrappers", "demos", "num_demos")
 
 
-def defaults_for(
-    observations: Space, algorithm: str, demos: Demonstrations | None = None, mixed: bool = False
-) -> Table:
-    """`mixed` says that the demonstrations show several styles."""
-    if algorithm not in ALGORITHMS:
-        raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(ALGORITHMS)}.")
-    layers = [VECTORS]
-    if observations.has_images:
-        layers += [IMAGES, IMAGES_IN_A_DICT] if observations.parts else [IMAGES]
+@dataclass(frozen=True)
+class Traits:
+    """What the defaults depend on, besides the method.
+
+    Args:
+        mixed: The demonstrations show several styles.
+        batch: The number of environments, if the user's batched environment fixes it.
+    """
+
+    images: bool = False
+    in_a_dict: bool = False
+    few_endings: bool = False
+    mixed: bool = False
+    has_actions: bool = False
+    wide: bool = False
+    own_encoder: bool = False
+    batch: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        observations: Space,
+        env: EnvSource | None,
+        chosen: Table,
+        demos: Demonstrations | None = None,
+        mixed: bool = False,
+    ) -> "Traits":
         ended = None if demos is None else demos.terminated
-        if ended is not None and 0 < ended.sum() < FEW_ENDINGS:
-            layers.append(FEW_ENDING_IMAGES)
+        encoder = chosen["network"].get("encoder", "")
+        return cls(
+            observations.has_images,
+            bool(observations.parts),
+            ended is not None and 0 < int(ended.sum()) < FEW_ENDINGS,
+            mixed,
+            demos is not None and demos.actions is not None,
+            observations.size > WIDEST_WHITENED,
+            not isinstance(encoder, str) or ":" in encoder,
+            None if env is None else env.fixed_size,
+        )
+
+
+def defaults_for(recipe: Recipe, traits: Traits) -> Table:
+    if traits.images:
+        layers = [IMAGES]
+        layers += [IMAGES_IN_A_DICT] * traits.in_a_dict + [OWN_IMAGE_ENCODER] * traits.own_encoder
+        layers += [FEW_ENDING_IMAGES] * traits.few_endings
     else:
-        if mixed:
-            layers.append(MIXED_VECTORS)
-        if mixed and demos is not None and demos.actions is not None:
-            layers.append(MIXED_WITH_ACTIONS)
-        if algorithm == "gail":
-            layers.append(GAIL_ON_VECTORS)
-    layers.append(ALGORITHMS[algorithm])
-    return {
+        mixture = [MIXED_VECTORS] + [WHITENED] * (not traits.wide)
+        mixture += [MIXED_WITH_ACTIONS] * traits.has_actions
+        layers = [*mixture * traits.mixed, recipe.on_vectors]
+    layers = [VECTORS, *layers, recipe.defaults]
+    table = {
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}
         for name in VECTORS
     }
+    if traits.batch:
+        _fit_to_batch(table, traits.batch)
+    return table
+
+
+def _fit_to_batch(table: Table, envs: int) -> None:
+    """A round keeps its size if it can. If it must grow, the run keeps its number of updates."""
+    usual = table["rollout"]["num_envs"] * table["rollout"]["steps"]
+    steps = max(SHORTEST_ROLLOUT, round(usual / envs))
+    table["rollout"] |= {"num_envs": envs, "steps": steps}
+    growth = max(1, round(envs * steps / usual))
+    table["run"]["total_steps"] *= growth
+    table["ppo"]["minibatch"] *= growth
+
+
+def basis_of(options: Mapping[str, Any], fingerprint: str | None = None) -> dict[str, Any]:
+    basis = {name: options[name] for name in _BASIS if name in options}
+    return basis if fingerprint is None else {**basis, "demos_fingerprint": fingerprint}
+
+
+def derived_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `derived` record for a version 1 run directory or a version 3 checkpoint, which lack it.
+
+    It holds the options that agree with the defaults for the kind of task that explains the most.
+    """
+    saved, recipe = as_table(options), RECIPES.get(options.get("algorithm", ""))
+
+    def agreeing(traits: Traits) -> Table:
+        defaults = defaults_for(recipe or Recipe(defaults=TWO_PLAYERS), traits)
+        return {
+            name: {key: value for key, value in group.items() if defaults[name].get(key) == value}
+            for name, group in saved.items()
+        }
+
+    kinds = (Traits(*flags) for flags in itertools.product((False, True), repeat=5))  # type: ignore[arg-type]
+    best = max(map(agreeing, kinds), key=lambda table: sum(map(len, table.values())))
+    styles = saved.get("mediator", {}).get("styles")
+    chosen_styles = None if "styles" in best.get("mediator", {}) else styles
+    return {"basis": {**basis_of(options), "styles": chosen_styles}, **as_options(best)}

@@ -1,29 +1,16 @@
-"""CorGAIL as a LightningModule."""
+"""CorGAIL, and the other ways to imitate, as a LightningModule."""
 
 import os
-import time
-from collections.abc import Iterable
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
-from pytorch_lightning import Callback
-from pytorch_lightning.utilities import rank_zero_warn
-from torch import Tensor, nn
-from torch.optim import Optimizer
 
-from corgail_lightning.callbacks import (
-    FTPLNoise,
-    FTRLPenalty,
-    GameCallback,
-    GameDiagnostics,
-    MediatorReward,
-    QueuePruning,
-)
-from corgail_lightning.core.batch import Batch
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.core.options import resolve
+from corgail_lightning.core.naming import import_named, name_of
+from corgail_lightning.core.options import check_number, plain
 from corgail_lightning.core.settings import (
     Algorithm,
     CloningSettings,
@@ -35,56 +22,63 @@ from corgail_lightning.core.settings import (
     RolloutSettings,
 )
 from corgail_lightning.demos import Demonstrations
-from corgail_lightning.demos.loading import bundled_demos, load_and_split
-from corgail_lightning.envs import EnvFactory, EnvSource
-from corgail_lightning.experience.collector import Rollout
-from corgail_lightning.experience.demo_source import ExpertData
+from corgail_lightning.demos.loading import bundled_demos
+from corgail_lightning.envs import EnvSource
+from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.inference.distance_meter import DistanceMeter
-from corgail_lightning.learners.mediation import mediator_loss
-from corgail_lightning.learners.ppo import (
-    cloning_loss,
-    improve_policy,
-    with_advantages,
-    with_cloning,
-)
-from corgail_lightning.maths.utilities import Utilities
+from corgail_lightning.inference.evaluation import record
+from corgail_lightning.inference.recording import labeller
+from corgail_lightning.networks.agent import Blueprint
+from corgail_lightning.networks.encoders import Whitening
 from corgail_lightning.networks.settings import NetworkSettings
-from corgail_lightning.rewards.game import Game
-from corgail_lightning.runtime.descent import Objective
-from corgail_lightning.runtime.ranks import average
-from corgail_lightning.storage.checkpoints import ENTRY
-from corgail_lightning.training.base import OnPolicyModule
-from corgail_lightning.training.defaults import defaults_for
-from corgail_lightning.training.styles import describe_styles, infer_styles
+from corgail_lightning.storage.checkpoints import ENTRY, weights_under
+from corgail_lightning.training.choices import Choices
+from corgail_lightning.training.dataset import Dataset, load_dataset, written_as
+from corgail_lightning.training.defaults import VECTORS, Traits, basis_of, defaults_for
+from corgail_lightning.training.earlier_run import EarlierRun
+from corgail_lightning.training.recipes import recipe_for
+from corgail_lightning.training.stored import StoredModule
+from corgail_lightning.training.styles import describe_styles, find_styles
 
-MOVES = ("discriminator", "policy", "mediator")  # In the order of a round.
+RECORDED_EPISODES = 20
+WHITENING_SAMPLE = 2**16
 
 
-class CorGAILModule(OnPolicyModule):
+class CorGAILModule(StoredModule):
     """Learns to play like the demonstrations. The environment's reward is only ever reported.
 
     Each group of settings may also be given as a dict.
 
     Args:
-        env: A Gymnasium id, a Procgen game, or a function that returns an environment.
+        env: A Gymnasium id, a Procgen game, `envpool:Task`, `module:function`, a function that
+            returns an environment, or a batched one. Without any, the demonstrations are cloned.
         demos: A path, the name of a bundled set, or anything else that `load_demos` takes.
         num_demos: Train on only the first episodes.
         total_steps: Environment steps to train for, over all devices.
-        algorithm: Sets the defaults that make the game one of these methods.
+        algorithm: The method: `corgail`, or `bc` if there is no environment.
         env_kwargs: Passed to the environment.
         demo_columns: Which columns of the demonstrations are what, if their names do not say.
         run_dir: Where results go. By default, a new folder under runs/.
         compile: Compile acting and the updates. By default, only where the run will repay it.
+        wrappers: Gymnasium wrappers, innermost first.
+        learner: `ppo`, or your own `Learner`, in place of the algorithm's.
+        reward: `game`, or your own `Reward`, in place of the algorithm's.
+        demonstrator: A function or a model that can be asked for actions. `dagger` needs one.
+            Without `demos`, some of its episodes are recorded.
+        start_from: An earlier run or checkpoint, whose weights this one begins with.
+        demo_episodes: Which episodes to use, as in "0,3,10-19" or "return>100".
+        demo_checks: False lets demonstrations through that only look wrong.
+        derived: What an earlier run's config.yaml says that it worked out for itself.
     """
 
     def __init__(
         self,
-        env: str | EnvFactory,
+        env: Any = None,
         demos: str | os.PathLike | Demonstrations | dict | list | tuple | None = None,
         num_demos: int | None = None,
-        total_steps: int | None = None,
-        algorithm: Algorithm = "corgail",
-        env_kwargs: dict[str, Any] | None = None,
+        total_steps: int | float | None = None,
+        algorithm: Algorithm | None = None,
+        env_kwargs: dict[Any, Any] | None = None,
         demo_columns: dict[str, Any] | None = None,
         run_dir: str | os.PathLike | None = None,
         rollout: RolloutSettings = RolloutSettings(),
@@ -96,168 +90,186 @@ class CorGAILModule(OnPolicyModule):
         game: GameSettings = GameSettings(),
         evaluation: EvaluationSettings = EvaluationSettings(),
         compile: bool | None = None,
+        *,
+        wrappers: list[Any] | None = None,
+        learner: str | Callable | None = None,
+        reward: str | Callable | None = None,
+        demonstrator: Any = None,
+        start_from: str | os.PathLike | None = None,
+        demo_episodes: int | str | list[int | str] | None = None,
+        demo_checks: bool = True,
+        derived: dict[str, Any] | None = None,
     ) -> None:
-        started = time.perf_counter()
-        source = EnvSource(env, env_kwargs)
+        groups = {"rollout": rollout, "network": network, "ppo": ppo, "cloning": cloning}
+        groups |= {"discriminator": discriminator, "mediator": mediator, "game": game}
+        choices = Choices({**groups, "evaluation": evaluation}, total_steps, derived)
+        super().__init__(choices, run_dir, compile)
+        self.algorithm = algorithm or ("bc" if env is None else "corgail")
+        self.recipe = recipe_for(self.algorithm, learner, reward)
+        self.env = _environment(env, env_kwargs, wrappers, self.algorithm)
+        if hasattr(demos, "predict") and demonstrator is None:
+            demos, demonstrator = None, demos
+        self._options = {
+            "algorithm": self.algorithm,
+            "learner": learner and name_of(learner),
+            "reward": reward and name_of(reward),
+            "demonstrator": demonstrator if isinstance(demonstrator, str) else None,
+            "start_from": plain(start_from),
+            "demos": None,
+            "num_demos": None if num_demos is None else check_number("num_demos", num_demos, 1),
+            "demo_columns": plain(demo_columns),
+            "demo_episodes": plain(demo_episodes),
+            "demo_checks": bool(demo_checks),
+        }
+        self._demonstrator = import_named(demonstrator, "demonstrator")
+        self._load_dataset(demos)
+        self._earlier = (
+            None if start_from is None else EarlierRun(start_from, self.dataset, choices)
+        )
+        blueprint = self._plan()
+        self.seed = int(torch.randint(2**30, ()))
+        self.build(blueprint)
+        if self._earlier is not None:
+            self._earlier.hand_over_reward(self.reward)
+            self._earlier = None
+
+    @property
+    def demos(self) -> Demonstrations:
+        """Those that are trained on."""
+        return self.dataset.demos[self.dataset.training]
+
+    def _load_dataset(self, demos: Any) -> None:
+        if self._demonstrator is not None and self.env is None:
+            raise UserError("A demonstrator needs an env to play in.")
+        if demos is not None and self._demonstrator is not None and self.algorithm != "dagger":
+            raise UserError("Only dagger uses both demos and a demonstrator. Give one of them.")
+        if demos is None and self.env is not None and self._demonstrator is not None:
+            count = self._options["num_demos"] or RECORDED_EPISODES
+            demos = Demonstrations.from_episodes(record(self._demonstrator, self.env, count, 0))
         if demos is None:
             raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
-        defaults = defaults_for(source.observations, algorithm)
-        mediator = resolve(MediatorSettings, "mediator", mediator, defaults)
-        share = resolve(EvaluationSettings, "evaluation", evaluation, defaults).held_out
-        training, held_out = load_and_split(demos, num_demos, share, source, demo_columns)
-        meter = DistanceMeter.of_demos(source.observations, source.actions, training, held_out)
-        labels = infer_styles(training, meter, mediator.styles)
+        held_out = (VECTORS["evaluation"] | self.choices.chosen["evaluation"])["held_out"]
+        self.dataset: Dataset = load_dataset(demos, self.env, held_out, self._options)
+        self._options["demos"] = written_as(demos)
+        if self.env is not None:
+            self.env.typical_length = int(self.dataset.demos.lengths.max())
+
+    def _plan(self) -> Blueprint:
+        """Derive what the user left unset from the spaces and the data."""
+        data, choices = self.dataset, self.choices
+        asked = choices.chosen["mediator"].get("styles", 0)
+        searched = asked > 1 or not data.observations.has_images
+        training = self.demos if searched else data.outline()
+        labels = np.zeros(len(training), np.int64)
+        if searched:
+            labels = find_styles(training, data.observations, data.actions, asked)
         # A method that uses no styles gets a mixture's defaults too, so that comparisons are fair.
-        defaults = defaults_for(source.observations, algorithm, training, bool(labels.any()))
+        traits = Traits.of(
+            data.observations, self.env, choices.chosen, training, bool(labels.any())
+        )
+        task = {**self._options, **(self.env.to_dict() if self.env else {})}
+        choices.derive(defaults_for(self.recipe, traits), basis_of(task, data.fingerprint))
+        mediator = choices.settings.mediator
+        styles = describe_styles(training, labels, mediator, data.training, data.observations)
+        blueprint = Blueprint.for_task(
+            data.observations,
+            data.actions,
+            mediator.code_size,
+            choices.network,
+            styles,
+            training.actions,
+        )
+        return blueprint if self._earlier is None else self._earlier.adapt(blueprint)
 
-        shared = {"rollout": rollout, "network": network, "ppo": ppo, "evaluation": evaluation}
-        super().__init__(source, total_steps, shared, defaults, run_dir, compile, started)
-        cloning = resolve(CloningSettings, "cloning", cloning, defaults)
-        discriminator = resolve(DiscriminatorSettings, "discriminator", discriminator, defaults)
-        game = resolve(GameSettings, "game", game, defaults)
-        self.algorithm, self.mediator, self.cloning = algorithm, mediator, cloning
-        self.demos, self.distance_meter = training, meter
-        named = os.fspath(demos) if isinstance(demos, str | os.PathLike) else None
-        self._demo_options = {"demos": named, "num_demos": num_demos, "demo_columns": demo_columns}
-
-        self.build_agent(mediator.code_size, describe_styles(training, labels, mediator))
-        self.agent.policy.normaliser.load_state_dict(meter.normaliser.state_dict())
-        expert = ExpertData(self.demos, self.agent.blueprint)
-        if not expert.has_actions and (algorithm == "bc" or cloning.weight or cloning.warm_rounds):
+    def prepare_task(self) -> None:
+        data, agent, task = self.dataset, self.agent, self.task
+        blueprint, settings = agent.blueprint, task.settings
+        task.demos = DemoSource(data.demos, [style.episodes for style in blueprint.styles], agent)
+        clones = (
+            self.recipe.reward is None or settings.cloning.weight or settings.cloning.warm_rounds
+        )
+        if clones and not task.demos.has_actions:
             raise UserError("Cloning needs actions, and these demonstrations have none.")
-        if self.demos.terminated is None:
-            discriminator = replace(discriminator, ending_weight=0.0)
-        self.game = Game(self.agent, expert, discriminator, game, self.ppo.gamma)
+        if self.env is None and settings.evaluation.best_by != "distance":
+            raise UserError(
+                f"evaluation.best_by is {settings.evaluation.best_by}, which needs an env."
+            )
+        measured = self.recipe.reward is None and len(data.held_out)
+        self.held_out = DemoSource(data.demos, [data.held_out], agent) if measured else None
+        if self.env is not None and self._demonstrator is not None:
+            task.label = labeller(self._demonstrator, self.env)
 
-    def training_step(self, rollout: Rollout, *_: Any) -> None:
-        """One round of Alg. 3. The dataloader has run Alg. 1, and QueuePruning will run Alg. 2."""
-        if not self.playing:
-            return self._clone()
-        agent, game, descents = self.agent, self.game, self.descents
-        over_ranks = partial(average, self.trainer)
-
-        with self.phase("discriminator"):  # It steps against the queue of policies.
-            game.begin_round(agent, rollout.steps, over_ranks)
-            self.metrics |= game.improve_discriminator(agent, descents["discriminator"])
-
-        with self.phase("reward"):  # The queue of discriminators pays the policy.
-            scores = game.score(rollout.steps)
-            reward = game.reward(rollout.steps, scores, over_ranks)
-            steps = with_advantages(rollout, reward, self.ppo)
-
-        with self.phase("policy"):
-            improve_policy(agent.policy, steps, self.ppo, self._descend_policy)
-
-        if agent.mediator is not None:
-            with self.phase("mediator"):  # Eq. 8, from every queued strategy's utility.
-                batch, entropy = self.mediator.batch, self.mediator.entropy
-                steps, utilities = game.utilities(agent, steps, scores, batch, self.ppo.clip)
-                reward = self._mediator_reward(utilities)
-                descents["mediator"](mediator_loss, [(agent, steps, reward, entropy)])
-        self.report_moves(player for player in MOVES if player in descents)
-
-    @property
-    def game_round(self) -> int:
-        """t in Alg. 2 and Eq. 4-5: rounds of cloning alone do not count."""
-        return self.round - self.cloning.warm_rounds
-
-    @property
-    def playing(self) -> bool:
-        """False in a round of cloning alone, which takes no environment steps."""
-        return self.algorithm != "bc" and self.game_round > 0
-
-    def collect(self) -> Rollout | tuple[()]:
-        return super().collect() if self.playing else ()
-
-    def _clone(self) -> None:
-        """As many gradient steps as PPO takes in a round."""
-        minibatches = max(1, self.rollout.num_envs * self.rollout.steps // self.ppo.minibatch)
-        series = ((self.agent, self._draw_expert()) for _ in range(self.ppo.epochs * minibatches))
-        with self.phase("policy"):
-            self.descents["policy"](cloning_loss, series)
-        self.report_moves(["policy"])
-
-    def _draw_expert(self) -> Batch:
-        return self.game.expert.draw(self.ppo.minibatch, self.device)
-
-    def _descend_policy(self, objective: Objective, series: Iterable[tuple[Any, ...]]) -> None:
-        if not (weight := self.cloning.weight):
-            return self.descents["policy"](objective, series)
-        both = ((self.agent, self._draw_expert(), weight, objective, *inputs) for inputs in series)
-        self.descents["policy"](with_cloning, both)
-
-    def perturb_loss(self, player: str, loss: Tensor) -> Tensor:
-        for callback in self._game_callbacks:
-            loss = callback.perturb_loss(self, player, loss)
-        return loss
-
-    def _mediator_reward(self, utilities: Utilities) -> Tensor:
-        rewards = [callback.reward_mediator(self, utilities) for callback in self._game_callbacks]
-        return torch.stack([reward for reward in rewards if reward is not None]).sum(0)
-
-    def players(self) -> dict[str, nn.Module]:
-        players = {**super().players(), "discriminator": self.game.discriminator}
-        return (
-            players if self.agent.mediator is None else {**players, "mediator": self.agent.mediator}
+        sets = {"training": data.training, "held_out": data.held_out}
+        meter = DistanceMeter(blueprint.observations, blueprint.actions, task.demos.has_actions)
+        if self._earlier is not None:
+            self._earlier.hand_over(agent)
+        elif not blueprint.restored:
+            self._fit_inputs(task.demos)
+        self.distance_meter = meter.measuring(
+            agent.policy.normaliser.state_dict(), data.demos, sets
         )
 
-    def learning_rate(self, player: str) -> float:
-        others = {"discriminator": self.game.settings.lr, "mediator": self.mediator.lr}
-        return others.get(player, super().learning_rate(player))
+    def _fit_inputs(self, demos: DemoSource) -> None:
+        policy = self.agent.policy
+        policy.normaliser.fit(self.dataset.sample_of_observations())
+        if isinstance(policy.encoder, Whitening):
+            policy.encoder.fit(list(map(policy.normaliser, demos.by_style(WHITENING_SAMPLE))))
 
-    def make_optimiser(self, player: str) -> Optimizer:
-        if player == "discriminator" and self.game.settings.model == "kernel":
-            return torch.optim.SGD(self.player_weights[player], self.game.settings.lr)
-        return super().make_optimiser(player)
-
-    def default_callbacks(self) -> list[Callback]:
-        settings = self.game.queues.settings
-        regularisers: dict[str, list[Callback]] = {"ftpl": [FTPLNoise()], "ftrl": [FTRLPenalty()]}
-        return [
-            *([GameDiagnostics(), QueuePruning()] if settings.queue_size > 1 else []),
-            *regularisers.get(settings.regulariser, []),
-            *([MediatorReward()] if self.mediator.code_size else []),
-            *super().default_callbacks(),
-        ]
-
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        self._game_callbacks = [c for c in self.trainer.callbacks if isinstance(c, GameCallback)]
-        self.game.queues.move_samples(self.device)
-        if self.algorithm != "bc" and self.total_rounds <= self.cloning.warm_rounds:
-            rank_zero_warn(
-                f"This run will only clone: its {self.cloning.warm_rounds} cloning.warm_rounds "
-                f"count as {self.cloning.warm_rounds * self.steps_per_round:,} steps, and "
-                f"total_steps is {self.total_steps:,}. Raise total_steps for the game to start."
+    def rebuild(self, blueprint: Blueprint, checkpoint: dict[str, Any]) -> None:
+        """The split and the styles are the checkpoint's, whatever would be found today."""
+        saved, data = checkpoint[ENTRY], self.dataset
+        training = np.sort(np.concatenate([style.episodes for style in blueprint.styles]))
+        same = saved["demos_fingerprint"] in (None, data.fingerprint)
+        if same := same and training[-1] < len(data.demos):
+            self.dataset = replace(data, training=training)
+            self.build(blueprint)
+            assert self.distance_meter is not None
+            normaliser = weights_under(checkpoint, "agent.policy.normaliser.")
+            sets = {"training": training, "held_out": self.dataset.held_out}
+            self.distance_meter.measuring(normaliser, data.demos, sets)
+            if saved["demos_fingerprint"] is None:  # Version 3 has only its mean features.
+                same = self.distance_meter.has_means(saved["demo_features"])
+        if not same:
+            options = checkpoint["hyper_parameters"]
+            raise UserError(
+                "These are not the demonstrations that the run was trained on "
+                f"({options['demos'] or 'given in Python'}; num_demos {options['num_demos']}). "
+                "Resume with those, or begin a new run from its weights with start_from."
             )
+        self._options["start_from"] = checkpoint["hyper_parameters"].get("start_from")
 
     def options(self) -> dict[str, Any]:
-        return {
-            "algorithm": self.algorithm,
-            **self._demo_options,
-            **super().options(),
-            "cloning": asdict(self.cloning),
-            "discriminator": asdict(self.game.settings),
-            "mediator": asdict(self.mediator),
-            "game": asdict(self.game.queues.settings),
-        }
+        return {**self._options, **super().options()}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """With these, evaluation and the learned reward need no demonstrations."""
         super().on_save_checkpoint(checkpoint)
         assert self.distance_meter is not None
+        assert self.task.demos is not None
         checkpoint[ENTRY] |= {
+            "demos_fingerprint": self.dataset.fingerprint,
             "demo_features": self.distance_meter.means,
-            "demos_have_actions": self.game.expert.has_actions,
-            "demo_termination_rate": self.game.expert.termination_rate,
+            "demos_have_actions": self.task.demos.has_actions,
+            "demos_have_endings": self.task.demos.knows_endings,
+            "demo_termination_rate": self.task.demos.termination_rate,
         }
 
     def describe(self) -> dict[str, Any]:
-        returns = self.demos.returns
+        returns, training = self.dataset.demos.returns, self.dataset.training
         return {
             **super().describe(),
             "algorithm": self.algorithm,
-            "demos": len(self.demos),
+            "demos": len(training),
+            "demos_fingerprint": self.dataset.fingerprint,
             "styles": len(self.agent.blueprint.styles),
-            "demo_return_mean": None if returns is None else float(returns.mean()),
+            "demo_return_mean": None if returns is None else float(returns[training].mean()),
         }
+
+
+def _environment(env: Any, kwargs: Any, wrappers: Any, algorithm: str) -> EnvSource | None:
+    if env is not None:
+        return EnvSource(env, kwargs, wrappers)
+    if algorithm != "bc" or kwargs or wrappers:
+        needs = "env_kwargs and wrappers need" if algorithm == "bc" else f"{algorithm} needs"
+        raise UserError(f"{needs} an environment. Give one as env (--model.env).")
+    return None

@@ -1,6 +1,7 @@
 """Weights & Biases through Lightning's logger."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +9,26 @@ from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
 from corgail_lightning.runs import LAST
+from corgail_lightning.runtime import private
 from corgail_lightning.storage.checkpoints import ENTRY, read_checkpoint
 
 PROJECT = "corgail"
 
 
 class RunLogger(WandbLogger):
-    """Closes its run when training ends, so that the next one in the process gets its own."""
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """A round's row moves W&B's own step to the run's, which goes on after a resume."""
+        if "round" in metrics and step is not None:
+            self.experiment.log({}, step=step, commit=False)
+        super().log_metrics(metrics, step)
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
+        """Closes its run when training ends, so that the next one in the process gets its own."""
         super().finalize(status)
-        if self._experiment is not None:
-            self._experiment.finish(exit_code=int(status != "success"))
+        if (run := private.started_wandb_run(self)) is not None:
+            run.finish(exit_code=int(status != "success"))
 
 
 def wandb_logger(save_dir: str | os.PathLike = ".", **kwargs: Any) -> WandbLogger:
@@ -40,7 +48,7 @@ def wandb_logger(save_dir: str | os.PathLike = ".", **kwargs: Any) -> WandbLogge
     if (last := Path(save_dir, LAST)).exists():
         options.setdefault("id", read_checkpoint(last)[ENTRY].get("wandb_id"))
     if mode != "online":
-        options |= {"resume": None, "settings": wandb.Settings(silent=True)}
+        options.setdefault("settings", wandb.Settings(silent=True))
     logger = RunLogger(save_dir=os.fspath(save_dir), **options)
-    del logger._wandb_init["anonymous"]  # Lightning always passes it, and W&B then warns.
+    private.wandb_init_options(logger).pop("anonymous", None)  # W&B would warn of it.
     return logger

@@ -19,14 +19,11 @@ def test_both_queues_follow_a_hand_written_schedule():
 
     def note(trainer, module):
         """Which rounds' strategies and samples the queues hold, found from their contents."""
-        game, queues = module.game, module.game.queues
-        live = weights(module.agent), weights(game.discriminator), game.live_sample["steps"]["code"]
+        game, policies = module.reward, module.policies
+        codes = [sample["steps"]["code"] for sample in policies.samples]
+        live = weights(module.agent), weights(game.discriminator), codes[0]
         rounds.update({part.double().sum().item(): module.round for part in live})
-        queued = (
-            map(weights, queues.policies.members()),
-            map(weights, queues.discriminators.members()),
-            (sample["steps"]["code"] for sample in queues.samples),
-        )
+        queued = map(weights, policies.members()), map(weights, game.queue.members()), codes[1:]
         held = [[rounds[part.double().sum().item()] for part in queue] for queue in queued]
         assert held[0] == held[1] == held[2]
         history.append(held[0])
@@ -63,12 +60,12 @@ def test_the_mediator_follows_a_replaced_reward():
     def trained_code(sign):
         """The discriminator is rigged to score a step by its first code."""
         module = small_module(rounds=40, mediator={"lr": 0.01})
-        module.game.score = lambda steps: (
-            sign * steps["code"][:, :1].T.expand(len(module.game.discriminators), -1)
+        module.reward.score = lambda steps: (
+            sign * steps["code"][:, :1].T.expand(len(module.reward.discriminators), -1)
         )
         fit(module, PrefersHighScores())
         assert sum(isinstance(c, MediatorReward) for c in module.trainer.callbacks) == 1
-        return module.game.live_sample["steps"]["code"][:, 0].mean()
+        return module.policies.live_sample["steps"]["code"][:, 0].mean()
 
     assert trained_code(1) > 0.5
     assert trained_code(-1) < -0.5
@@ -76,9 +73,9 @@ def test_the_mediator_follows_a_replaced_reward():
 
 def stub_module(round):
     return SimpleNamespace(
-        player_weights={
-            "policy": [torch.ones(10_000, requires_grad=True)],
-            "discriminator": [torch.ones(1)],
+        descents={
+            "policy": SimpleNamespace(weights=[torch.ones(10_000, requires_grad=True)]),
+            "discriminator": SimpleNamespace(weights=[torch.ones(1)]),
         },
         device=torch.device("cpu"),
         seed=0,
@@ -91,7 +88,7 @@ def stub_module(round):
 def gradient_added_by(callback, module):
     callback.on_train_batch_start(None, module, None, 0)
     callback.perturb_loss(module, "policy", tensor(0.0)).backward()
-    return module.player_weights["policy"][0].grad
+    return module.descents["policy"].weights[0].grad
 
 
 @pytest.mark.parametrize("centred", [True, False])
@@ -114,7 +111,7 @@ def test_ftrl_penalty_decays_with_the_round():
 def test_equilibrium_weights_are_played_and_the_gap_is_logged():
     seen = []
     note = LambdaCallback(
-        on_before_backward=lambda _, module, __: seen.append(module.game.queues.policy_weights)
+        on_before_backward=lambda _, module, __: seen.append(module.policies.weights)
     )
     module = fit(small_module(game={"weights": "equilibrium", "live_share": 0.0}), note)
     assert sum(seen[-1]) == pytest.approx(1)

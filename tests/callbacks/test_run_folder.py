@@ -43,7 +43,7 @@ def test_evaluating_changes_no_weight():
 @pytest.mark.parametrize(("distances", "best"), [([5, 2, 2.1, 9], 6), ([5, 2, 9, 2.1], 8)])
 def test_best_is_the_latest_checkpoint_that_is_not_clearly_worse(distances, best):
     class Scripted(Evaluation):
-        def _measure(self, module):
+        def measure(self, module, final):
             distance = distances[module.round // 2 - 1]
             return {
                 "eval/return_mean": distance,  # Going by the reward would pick the worst.
@@ -71,9 +71,9 @@ def test_resuming_restores_the_game_and_continues_the_metrics():
 
     def check(trainer, module):
         assert torch.equal(weights(module), weights(stopped))
-        queues, saved = module.game.queues, stopped.game.queues
-        assert queues.policies.order == saved.policies.order
-        assert torch.equal(queues.samples[2]["steps"]["code"], saved.samples[2]["steps"]["code"])
+        queue, saved = module.policies, stopped.policies
+        assert queue.order == saved.order
+        assert torch.equal(*(each.frozen_samples[2]["steps"]["code"] for each in (queue, saved)))
         assert [len(optimiser.state) > 0 for optimiser in trainer.optimizers] == [True] * 3
         assert (module.round, pruning.period) == (6, 4)
 

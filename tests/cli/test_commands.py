@@ -1,20 +1,19 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium as gym
 import imageio.v3 as imageio
 import pytest
 import yaml
 from toys import ROOT
 
-from corgail_lightning import CorGAILModule, FTPLNoise, LearnedReward, load_demos
+from corgail_lightning import CorGAILModule, FTPLNoise, load_demos
 from corgail_lightning.cli import main
 from corgail_lightning.cli.presets import presets
 from corgail_lightning.runs import read_metrics
+from corgail_lightning.runtime import private
 
 SMALL = [
     "--model.total_steps=256",
@@ -38,17 +37,6 @@ def test_every_preset_trains(name):
     command, *more = ["expert"] if name.startswith("expert/") else ["train", *brief]
     main([command, "--config", name, *more, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256
-
-
-def test_a_version_2_run_pays_and_resumes_as_it_did():
-    """The numbers are those that the code which wrote it gave."""
-    shutil.copytree(ROOT / "tests/fixtures/version2", "run")
-    env = LearnedReward(gym.make("CartPole-v1"), "run")
-    env.reset(seed=0)
-    assert env.step(0)[1] == pytest.approx(-0.0155027, abs=1e-5)
-    main(["train", "--ckpt_path=run", "--model.total_steps=256", "--trainer.logger=false"])
-    assert summary("run")["env_steps"] == 256
-    assert summary("run")["demos"] == 2
 
 
 def test_expert_record_train_evaluate(capsys):
@@ -140,7 +128,7 @@ def test_ckpt_path_continues_a_run():
         ("train --config conf/pendulm.yaml", "Did you mean 'pendulum'"),
         ("train --config typo.yaml", "Did you mean 'model.num_demos'"),
         ("train --config broken.yaml", "broken.yaml"),
-        ("train", "model.env"),
+        ("train --model.algorithm gail --model.demos pendulum", "--model.env"),
         ("evaluate nowhere", "neither a checkpoint"),
         ("record nowhere typo.yaml", "never overwritten"),
         ("report nowhere", "no completed run"),
@@ -214,12 +202,14 @@ def test_wandb_is_online_only_when_logged_in(monkeypatch, logged_in, mode):
 
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr("wandb.login", lambda prompt, verify: logged_in)
-    assert wandb_logger()._wandb_init["mode"] == mode  # No run has been started yet.
+    assert (
+        private.wandb_init_options(wandb_logger())["mode"] == mode
+    )  # No run has been started yet.
 
 
 @pytest.mark.parametrize(("name", "round_steps"), [("vector", 1024), ("pixels", 16384)])
 def test_the_benchmarks_play_the_whole_method(name, round_steps):
     options = yaml.safe_load((ROOT / f"benchmarks/{name}.yaml").read_text())["model"]
     module = CorGAILModule(**options | {"num_demos": 2})
-    assert module.rollout.num_envs * module.rollout.steps == round_steps
-    assert (len(module.players()), module.game.queues.settings.queue_size) == (3, 5)
+    assert module.settings.rollout.num_envs * module.settings.rollout.steps == round_steps
+    assert (len(module.players()), module.settings.game.queue_size) == (3, 5)

@@ -17,9 +17,8 @@ def collector_for(agent, env=Counter, envs=6, steps=7):
 
 @pytest.fixture
 def played():
-    """An agent whose critic returns 100 + the step count, and two of its rounds joined in time."""
+    """An agent, and two of its rounds joined in time."""
     agent = make_agent()
-    agent.policy.value = lambda features, code: 100 + features[:, 0]
     collector = collector_for(agent)
     rounds = [collector.collect().steps for _ in range(2)]
     return agent, {
@@ -30,7 +29,7 @@ def played():
 
 def test_episodes_follow_on_with_no_reset_step(played):
     _, steps = played
-    count, done = steps["observation"][..., 0], steps["done"]
+    count, done = steps["observation"][..., 0], steps["terminated"] | steps["truncated"]
     assert torch.equal(steps["terminated"], steps["action"] == 1)
     assert torch.equal(done, steps["terminated"] | (count == 2))
     assert torch.equal(count[:, 1:], torch.where(done, 0, count + 1)[:, :-1])
@@ -38,11 +37,11 @@ def test_episodes_follow_on_with_no_reset_step(played):
     assert torch.equal(steps["previous_action"][:, 1:], steps["action"][:, :-1])
 
 
-def test_time_limits_bootstrap_and_terminations_do_not(played):
+def test_the_next_observation_is_the_final_one_where_an_episode_ends(played):
     _, steps = played
-    assert (steps["done"] & ~steps["terminated"]).sum() > 2
-    reached = 100 + steps["observation"][..., 0] + 1
-    assert_close(steps["next_value"], torch.where(steps["terminated"], 0, reached))
+    assert steps["truncated"].sum() > 2
+    assert not (steps["truncated"] & steps["terminated"]).any()
+    assert_close(steps["next_observation"], steps["observation"] + 1)
 
 
 def test_codes_are_zero_at_the_start_and_are_the_ones_acted_on(played):

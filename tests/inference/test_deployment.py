@@ -56,7 +56,7 @@ def test_exports_act_as_the_policy_does():
         for suffix in ("pt2", "onnx"):
             main(["export", run, f"{name}.{suffix}"])
         policy, space = load_policy(run), module.env.observations
-        before, now = (space.unpack(module.demos.observations[i : i + 7]) for i in (0, 7))
+        before, now = (space.unpack(module.dataset.demos.observations[i : i + 7]) for i in (0, 7))
         previous, state = policy.predict(before, deterministic=True)
         starts = np.arange(7) < 2
         action, state = policy.predict(now, state, starts, deterministic=True)
@@ -80,7 +80,7 @@ def test_stable_baselines_evaluates_a_loaded_policy():
 
 def test_the_learned_reward_is_the_one_paid_in_training():
     module = small_module("CartPole-v1", "cartpole", rounds=30, algorithm="no_regret")
-    game, env = fit(module).game, LearnedReward(gym.make("CartPole-v1"), module.run_dir)
+    game, env = fit(module).reward, LearnedReward(gym.make("CartPole-v1"), module.run_dir)
     observations, rewards, terminated = [env.reset(seed=0)[0]], [], False
     while not terminated:
         observation, reward, terminated, _, info = env.step(1)
@@ -95,8 +95,8 @@ def test_the_learned_reward_is_the_one_paid_in_training():
     }
     scores = game.score(steps | {"action": torch.ones(count).long()})
     mixed = torch.tensor([0.5, 0.125, 0.125, 0.125, 0.125]) @ scores
-    expected = (1 - module.ppo.gamma) * (mixed - game.pay.step_mean) / game.pay.step_spread
-    expected[-1] -= 2 * module.game.settings.ending_weight  # The expert never falls.
+    expected = (1 - module.settings.ppo.gamma) * (mixed - game.pay.step_mean) / game.pay.step_spread
+    expected[-1] -= 2 * module.reward.settings.ending_weight  # The expert never falls.
     assert rewards == pytest.approx(expected.tolist(), abs=1e-4)
 
 
@@ -113,7 +113,7 @@ def test_the_learned_reward_prefers_the_experts_actions():
         return sum(env.step(np.int32(env.unwrapped.wanted() ^ flip))[1] for _ in range(8))
 
     gap = np.mean([paid(0, seed) - paid(1, seed) for seed in range(100, 120)])
-    assert gap > 8 * (1 - module.ppo.gamma)  # By a standard deviation a step.
+    assert gap > 8 * (1 - module.settings.ppo.gamma)  # By a standard deviation a step.
     with pytest.raises(UserError, match="other spaces"):
         LearnedReward(gym.make("CartPole-v1"), module.run_dir)
 

@@ -53,7 +53,7 @@ def test_a_mixture_keeps_one_member_for_an_episode():
 def test_the_saved_mixture_is_the_policy_queue():
     module = fit(small_module())
     mixture = load_policy(module.run_dir, mixture=True)
-    queue = [module.agent, *module.game.queues.policies.members()]
+    queue = [module.agent, *module.policies.members()]
     assert mixture.weights.tolist() == [0.5, 0.125, 0.125, 0.125, 0.125]
     for loaded, original in zip(mixture.agents, queue, strict=True):
         assert torch.equal(weights(loaded), weights(original))

@@ -1,15 +1,16 @@
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from torch import tensor
 from torch.testing import assert_close
-from toys import make_agent, make_blueprint
+from toys import make_agent
 
 from corgail_lightning import Demonstrations
-from corgail_lightning.experience.demo_source import ExpertData
+from corgail_lightning.experience.demo_source import DemoSource
+from corgail_lightning.experience.source import Rollout
 from corgail_lightning.learners.mediation import mediator_loss
-from corgail_lightning.learners.ppo import policy_utilities
-
-CPU = torch.device("cpu")
+from corgail_lightning.learners.ppo import PPO, ratio_metrics, values_before_and_after
 
 
 def test_a_policys_utility_is_its_clipped_surrogate():
@@ -24,7 +25,8 @@ def test_a_policys_utility_is_its_clipped_surrogate():
         "log_prob": tensor([0.5, 0.5]).log(),
         "advantage": tensor([1.0, 2.0]),
     }
-    assert_close(policy_utilities(agents, steps, clip=0.2), tensor([[1.0, 2.0], [1.2, 0.4]]))
+    learner = PPO(SimpleNamespace(settings=SimpleNamespace(ppo=SimpleNamespace(clip=0.2))))
+    assert_close(learner.utilities(agents, steps), tensor([[1.0, 2.0], [1.2, 0.4]]))
 
 
 def test_the_mediator_learns_a_planted_preference_that_depends_on_the_state():
@@ -69,10 +71,39 @@ def test_expert_steps_get_the_mediators_codes_and_only_terminations_are_endings(
     positions = np.arange(5, dtype=np.float32)[:, None]
     lengths, terminated = np.array([2, 3]), np.array([True, False])
     demos = Demonstrations(positions, np.array([0, 1, 1, 0, 1]), lengths, terminated)
-    expert = ExpertData(demos, make_blueprint())
-    steps = expert.draw_with_codes(200, make_agent(), CPU)
+    expert = DemoSource(demos, [[0, 1]], make_agent())
+    steps = expert.sample(200)
     position = steps["observation"][:, 0]
     assert torch.equal((steps["code"] == 0).all(1), (position == 0) | (position == 2))
     assert (steps["previous_action"][position == 3] == 1).all()
-    assert expert.draw_endings(4, CPU).tolist() == [[1]] * 4
+    assert expert.sample_endings(4).tolist() == [[1]] * 4
     assert expert.termination_rate == 0.5
+    in_order = expert.transitions(expert.rows)
+    assert in_order["next_observation"][:, 0].tolist() == [1, 1, 3, 4, 4]
+    assert in_order["terminated"].tolist() == [False, True, False, False, False]
+    assert in_order["truncated"].tolist() == [False, False, False, False, True]
+
+    second_only = DemoSource(demos, [[1]], make_agent())
+    assert second_only.sample(200)["observation"].unique().tolist() == [2, 3, 4]
+    assert (len(second_only.sample_endings(4)), second_only.termination_rate) == (0, 0)
+
+
+def test_values_bootstrap_through_time_limits_and_not_through_terminations():
+    policy = make_agent().policy
+    policy.value = lambda features, code: 100 + features[:, 0]
+    steps = {
+        "features": tensor([0.0, 1, 0, 5, 0, 1])[:, None],
+        "next_observation": tensor([1.0, 2, 1, 6, 1, 2])[:, None],
+        "code": torch.zeros(6, 2),
+        "truncated": tensor([0, 1, 0, 0, 0, 0]).bool(),
+        "terminated": tensor([0, 0, 0, 1, 0, 0]).bool(),
+    }
+    before, after = values_before_and_after(policy, Rollout(steps, 2, None))
+    assert before.tolist() == [[100, 101, 100], [105, 100, 101]]
+    assert after.tolist() == [[101, 102, 101], [0, 101, 102]]
+
+
+def test_the_policys_kl_and_clip_fraction():
+    metrics = ratio_metrics(tensor([2.0, 0.5, 1.1, 1.0]).log(), 0.2)
+    assert_close(metrics["policy/kl"], tensor((0.6 - np.log(1.1)) / 4).float())
+    assert metrics["policy/clip_fraction"] == 0.5

@@ -10,11 +10,14 @@ from toys import make_blueprint, weights
 from corgail_lightning.core.batch import join
 from corgail_lightning.core.settings import DiscriminatorSettings
 from corgail_lightning.core.spaces import Space
-from corgail_lightning.experience.policy_queue import draw_mixture, payoff_matrix
+from corgail_lightning.experience.policy_queue import draw_mixture
 from corgail_lightning.networks.discriminator import KernelDiscriminator, NetworkDiscriminator
 from corgail_lightning.rewards.augmentation import shift_randomly
-from corgail_lightning.rewards.payment import ImitationReward
+from corgail_lightning.rewards.game import payoff_matrix
+from corgail_lightning.rewards.payment import Payment
 from corgail_lightning.rewards.scoring import (
+    LOSSES,
+    accuracy,
     discriminator_loss,
     gradient_penalty,
     project,
@@ -52,7 +55,9 @@ def test_it_learns_to_score_the_experts_steps_and_endings_higher(kind, loss):
     endings = tensor([[-3.0]]), tensor([[3.0]])  # The other way round from the steps.
     for _ in range(150):
         optimiser.zero_grad()
-        discriminator_loss(network, join([expert, agent]), endings, settings)[0].backward()
+        discriminator_loss(network, join([expert, agent]), endings, settings, LOSSES[loss])[
+            0
+        ].backward()
         optimiser.step()
     assert network(*network.inputs(expert))[0] > network(*network.inputs(agent))[0] + 0.3
     assert_close(network.score_endings(torch.cat(endings)), tensor([2.0, -2.0]), atol=0.1, rtol=0)
@@ -73,7 +78,7 @@ def test_projection_lands_on_the_bound(constraint, size):
 
 
 def test_the_reward_adds_ranked_endings_to_standardised_steps():
-    pay = ImitationReward(replace(SETTINGS, ending_weight=2.0), 0.9, expert_termination_rate=1)
+    pay = Payment(replace(SETTINGS, ending_weight=2.0), 0.9, expert_termination_rate=1)
     scores = tensor([1.0, 5, 1, 5]), tensor([1.0, -2])
     pay.calibrate(*scores, 0.1)
     reward = pay(*scores, tensor([False, True, True, False]))
@@ -82,14 +87,14 @@ def test_the_reward_adds_ranked_endings_to_standardised_steps():
 
 @pytest.mark.parametrize(("expert_rate", "paid"), [(0.75, 1.0), (0.25, 0.0), (0.05, -4 / 3)])
 def test_an_ending_pays_only_while_the_agent_ends_less_often_than_the_expert(expert_rate, paid):
-    pay = ImitationReward(replace(SETTINGS, ending_weight=1.0, ending_pace=1.0), 0.9, 1)
+    pay = Payment(replace(SETTINGS, ending_weight=1.0, ending_pace=1.0), 0.9, 1)
     scores = torch.ones(4), tensor([0.7])
     pay.calibrate(*scores, expert_rate)
     assert_close(pay(*scores, tensor([False, True, False, False])), tensor([0, paid, 0, 0]))
 
 
 def test_a_round_without_endings_keeps_the_baseline():
-    pay = ImitationReward(replace(SETTINGS, ending_pace=1.0), 0.9, 1)
+    pay = Payment(replace(SETTINGS, ending_pace=1.0), 0.9, 1)
     pay.calibrate(torch.ones(4), tensor([0.7]), 0.25)
     pay.calibrate(torch.ones(4), tensor([]), 0.0)
     assert pay.ending_baseline == pytest.approx(0.7)
@@ -97,7 +102,7 @@ def test_a_round_without_endings_keeps_the_baseline():
 
 def test_gails_plain_reward_is_minus_log_d():
     settings = replace(SETTINGS, loss="cross_entropy", standardise=False, ending_weight=0)
-    pay, scores = ImitationReward(settings, 0.0, 0), (tensor([3.0]).log(), tensor([1.0]))
+    pay, scores = Payment(settings, 0.0, 0), (tensor([3.0]).log(), tensor([1.0]))
     pay.calibrate(*scores, 0.1)
     assert_close(pay(*scores, tensor([True])), tensor([-math.log(1 / 4)]))
 
@@ -126,5 +131,9 @@ def test_payoffs_are_in_each_discriminators_own_spread():
 
     queue = [Position(make_blueprint()), Position(make_blueprint())]
     queue[0].slope, queue[1].slope = 1, -100
-    payoff = payoff_matrix(queue, steps_at(1), [{"steps": steps_at(0)}, {"steps": steps_at(-1)}])
+    payoff = payoff_matrix(queue, steps_at(1), [steps_at(0), steps_at(-1)])
     assert_close(payoff, tensor([[1.0, 2], [-1, -2]]) / math.sqrt(2 / 3))
+
+
+def test_accuracy_is_judged_at_the_mean_score():
+    assert accuracy(tensor([14.0, 13, 12, 9]), tensor([8.0, 8, 12, 4])) == 0.75  # The mean is 10.

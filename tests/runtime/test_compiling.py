@@ -18,9 +18,9 @@ def test_a_compiled_run_gives_the_eager_runs_weights_and_resumes_eagerly():
     """CartPole's first rounds have no endings and later ones do, so both graphs are used."""
     task = {"env": "CartPole-v1", "demos": "cartpole", "ppo": {"lr": 0.01, "epochs": 2}}
     eager, compiled = (fit(small_module(**task, compile=flag)) for flag in (False, True))
-    assert eager.seconds["compile"] == 0
-    assert compiled.seconds["compile"] > compiled.seconds["train"]
-    assert compiled._compiler.enabled
+    assert eager.stopwatch.seconds["compile"] == 0
+    assert compiled.stopwatch.seconds["compile"] > compiled.stopwatch.seconds["train"]
+    assert compiled.compiler.enabled
     assert_close(weights(compiled), weights(eager), atol=2e-4, rtol=0)
     assert_close(compiled.metrics, eager.metrics, atol=1e-3, rtol=1e-3)
     assert compiled.trainer.global_step == eager.trainer.global_step
@@ -52,7 +52,7 @@ def test_a_callback_that_forces_a_new_graph_each_round_ends_compilation(monkeypa
     monkeypatch.setattr(compiling, "MOST_GRAPHS", 7)
     with pytest.warns(UserWarning, match="keeps compiling again"):
         module = fit(small_module(compile=True, network={"hidden": [6]}), Changing())
-    assert (module.round, module._compiler.enabled) == (8, False)
+    assert (module.round, module.compiler.enabled) == (8, False)
 
 
 def test_a_callbacks_optimiser_hooks_still_run_when_compiling(monkeypatch):
@@ -66,12 +66,12 @@ def test_a_callbacks_optimiser_hooks_still_run_when_compiling(monkeypatch):
 @pytest.mark.parametrize(("rounds", "expected"), [(100, False), (5000, True)])
 def test_only_long_runs_compile_by_default(monkeypatch, rounds, expected):
     monkeypatch.setattr(Compiler, "_compile", lambda _, function: function)
-    assert fit(small_module(rounds=rounds), max_epochs=1)._compiler.enabled == expected
+    assert fit(small_module(rounds=rounds), max_epochs=1).compiler.enabled == expected
 
 
 def test_scoring_in_chunks_gives_the_same_scores(monkeypatch):
-    game = fit(small_module()).game
-    steps = game.live_sample["steps"]
+    game = fit(small_module()).reward
+    steps = game.task.policies.live_sample["steps"]
     whole = game.score(steps)
     monkeypatch.setitem(batch.CHUNK_BYTES, "cpu", 100)
     assert len(batch.chunks(steps)) == 4

@@ -1,6 +1,7 @@
 """Tests that would catch a hollow game: each part must reach the trained weights."""
 
 import json
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +16,7 @@ from corgail_lightning import CorGAILModule, FTPLNoise, MediatorReward, QueuePru
 
 def trained(*callbacks, **options):
     module = fit(small_module(**options), *callbacks, enable_checkpointing=False)
-    return {name: weights(network) for name, network in module.players().items()}
+    return {name: weights(player.network) for name, player in module.players().items()}
 
 
 def changed(first, second):
@@ -39,7 +40,7 @@ def test_a_seed_fixes_every_weight():
 @pytest.mark.parametrize("slot", range(4))
 def test_each_frozen_discriminator_reaches_the_policy_and_the_mediator(slot):
     def change(module):
-        module.game.queues.discriminators.members()[slot].step_head[-1].weight.neg_()
+        module.reward.queue.members()[slot].step_head[-1].weight.neg_()
 
     assert changed(trained(), trained(in_last_round(change))) == {"policy", "mediator"}
 
@@ -47,21 +48,21 @@ def test_each_frozen_discriminator_reaches_the_policy_and_the_mediator(slot):
 @pytest.mark.parametrize("slot", range(4))
 def test_each_frozen_policys_sample_reaches_the_discriminator(slot):
     def change(module):
-        module.game.queues.samples[slot]["steps"]["action"].neg_()
+        module.policies.frozen_samples[slot]["steps"]["action"].neg_()
 
     assert "discriminator" in changed(trained(), trained(in_last_round(change)))
 
 
 def test_a_frozen_policy_reaches_the_mediator():
     def change(module):
-        module.game.queues.policies.members()[-1].policy.actor[-1].bias.add_(1)
+        module.policies.members()[-1].policy.actor[-1].bias.add_(1)
 
     assert changed(trained(), trained(in_last_round(change))) == {"mediator"}
 
 
 def test_a_live_share_of_one_leaves_the_queue_to_the_mediator():
     def change(module):
-        module.game.queues.discriminators.members()[0].step_head[-1].weight.neg_()
+        module.reward.queue.members()[0].step_head[-1].weight.neg_()
 
     options = {"game": {"live_share": 1.0}}
     assert changed(trained(**options), trained(in_last_round(change), **options)) == {"mediator"}
@@ -82,7 +83,7 @@ def test_ftpl_noise_reaches_the_weights():
 
 def test_ending_scores_reach_the_policy():
     def change(module):
-        module.game.discriminator.ending_head[-1].weight.mul_(-50)
+        module.reward.discriminator.ending_head[-1].weight.mul_(-50)
 
     class Falls(gym.Wrapper):
         def step(self, action):
@@ -138,7 +139,7 @@ def test_a_finished_module_loads_from_its_checkpoint():
 
 def test_warm_start_rounds_clone_and_take_no_steps():
     module = fit(small_module(rounds=5, cloning={"warm_rounds": 3}))
-    assert (module.env_steps, len(module.game.queues.samples)) == (64, 2)
+    assert (module.env_steps, len(module.policies.frozen_samples)) == (64, 2)
 
 
 @pytest.mark.parametrize(
@@ -174,12 +175,12 @@ def test_wrong_options_are_named(options, message):
 def endings_shown(**settings):
     """The expert's endings and their rivals, in a round in which the agent's are all black."""
     module = small_module("coinrun", "coinrun_easy", discriminator=settings)
-    game, shown = module.game, []
-    steps = game.expert.draw_with_codes(8, module.agent, module.device)
+    shown, steps = [], module.task.demos.sample(8)
     steps |= {"observation": 0 * steps["observation"], "terminated": torch.ones(8, dtype=bool)}
-    game.begin_round(module.agent, steps, None)
-    game.improve_discriminator(module.agent, lambda _, series: shown.extend(series))
-    demos = module.demos
+    module.policies.observe(steps)
+    turn = SimpleNamespace(share=int, descend=lambda *move: shown.extend(move[2]))
+    module.reward.update(module.task.demos, module.policies, turn)
+    demos = module.dataset.demos
     return *shown[0][2], demos.observations, demos.observations[demos.lengths.cumsum() - 1]
 
 
@@ -213,5 +214,5 @@ def test_endings_are_shifted_by_their_own_factor():
     ],
 )
 def test_only_a_few_ending_images_change_the_defaults(build, few):
-    settings = build().game.settings
+    settings = build().reward.settings
     assert settings.ending_decoys == bool(settings.ending_pace) == few

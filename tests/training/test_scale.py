@@ -30,8 +30,8 @@ module, noise = match_module(steps=8192, game={"weights": "equilibrium"}), FTPLN
 trainer = Trainer(accelerator="cpu", callbacks=[noise], **eval(sys.argv[1]))
 trainer.fit(module)
 state = {key: value for key, value in module.state_dict().items() if torch.is_tensor(value)}
-seen = module.game.queues.samples[0]["steps"]["observation"]
-shared = {**state, **noise.noise, "weights": torch.tensor(module.game.queues.policy_weights)}
+seen = module.policies.frozen_samples[0]["steps"]["observation"]
+shared = {**state, **noise.noise, "weights": torch.tensor(module.policies.weights)}
 facts = module.round, module.env_steps, module.run_dir.name, score(module) > 7.4
 torch.save([shared, seen, facts], f"rank{trainer.global_rank}.pt")
 """
@@ -66,7 +66,7 @@ def test_two_ranks_play_their_own_episodes_stay_identical_and_learn(nodes):
         time.sleep(0.1)
     time.sleep(0.2)
     first, second = torch.load("rank0.pt"), torch.load("rank1.pt")
-    assert {"policy", "game.pay.step_spread", "agent.policy.normaliser.mean"} <= first[0].keys()
+    assert {"policy", "reward.pay.step_spread", "agent.policy.normaliser.mean"} <= first[0].keys()
     assert [key for key in first[0] if not torch.equal(first[0][key], second[0][key])] == []
     assert not torch.equal(first[1], second[1])
     assert first[2] == second[2] == FACTS

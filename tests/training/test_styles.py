@@ -51,12 +51,12 @@ def test_the_bundled_sets_styles_are_found(monkeypatch, env, demos, count):
     module = CorGAILModule(env, demos)
     remainders = [{episode % count for episode in style.episodes} for style in module.policy.styles]
     assert sorted(map(sorted, remainders)) == [[number] for number in range(count)]
-    assert (module.network.encoder == "whitened") == (count > 1)
+    assert (module.agent.blueprint.network.encoder == "whitened") == (count > 1)
 
 
 def test_other_methods_get_a_mixtures_defaults_but_no_styles():
     module = CorGAILModule(CIRCLE, "circle", algorithm="gail")
-    assert (len(module.policy.styles), module.cloning.weight) == (1, 1)
+    assert (len(module.policy.styles), module.settings.cloning.weight) == (1, 1)
     shuffled = CorGAILModule(CIRCLE, "circle", mediator={"shuffle_styles": True})
     assert len({episode % 3 for episode in shuffled.policy.styles[0].episodes}) > 1
     with pytest.raises(UserError, match="more than the demonstrations"):
@@ -65,7 +65,6 @@ def test_other_methods_get_a_mixtures_defaults_but_no_styles():
 
 def test_a_style_is_drawn_in_its_share_and_held_until_the_episode_ends():
     agent = make_agent(styles=(Style(0.75, [], 0, None), Style(0.25, [], 0, None)))
-    agent.policy.value = lambda features, code: code[:, 1]
     pool = EnvSource(Counter).pool(200, 0, "training")
     collector = RolloutCollector(agent, pool, 5, torch.device("cpu"), Compiler(False))
     rounds = [collector.collect().steps for _ in range(2)]
@@ -75,7 +74,6 @@ def test_a_style_is_drawn_in_its_share_and_held_until_the_episode_ends():
     assert changed.any()
     assert not (changed & ~first[:, 1:]).any()
     assert style[first].mean() == pytest.approx(0.25, abs=0.05)
-    assert torch.equal(steps["next_value"], style * ~steps["terminated"])
 
 
 def test_each_style_sees_its_own_whitening():
@@ -132,7 +130,7 @@ def test_the_game_alone_teaches_each_style_and_every_interface_steers(capsys):
 def test_without_actions_the_discriminator_sees_the_style_alone():
     module = CorGAILModule(CIRCLE, replace(load_demos("circle"), actions=None))
     steps = {"action": torch.ones(1, 1), "code": torch.tensor([[0, 1, 0, 0.5, 0.5]])}
-    assert module.game.discriminator.context(steps)[1].tolist() == [[0, 1, 0, 0, 0]]
+    assert module.reward.discriminator.context(steps)[1].tolist() == [[0, 1, 0, 0, 0]]
 
 
 def test_the_defaults_follow_all_three_circles():

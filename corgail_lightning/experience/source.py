@@ -1,0 +1,35 @@
+"""Where batches of steps come from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from corgail_lightning.core.batch import Batch
+
+# What every source's batch holds, unless the run's reward `reads` less.
+TRANSITION = ("observation", "action", "code", "next_observation", "terminated", "truncated")
+
+
+class Source(Protocol):
+    """The demonstrations, the policy queue, or any other store of steps."""
+
+    def sample(self, count: int) -> Batch:
+        """Random steps, on the agent's device."""
+
+    def sample_endings(self, count: int) -> Tensor:
+        """Observations from just before a termination; none if there has been none."""
+
+
+@dataclass
+class Rollout:
+    """One round's experience, flattened from [envs, time].
+
+    `steps` holds the `TRANSITION`, and how the agent came to act: previous_action, first, features,
+    latent, sample and log_prob. The environment's reward is kept apart from it, so that it cannot
+    train an imitator by accident.
+    """
+
+    steps: Batch
+    num_envs: int
+    env_reward: Tensor

@@ -1,0 +1,80 @@
+"""Behavioural cloning: alone, as a warm start, or as a term beside another loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from corgail_lightning.core.batch import Batch, chunks, join
+from corgail_lightning.experience.demo_source import DemoSource
+from corgail_lightning.experience.source import Rollout
+from corgail_lightning.experience.task import Task
+from corgail_lightning.learners.learner import Learner, RewardFunction
+from corgail_lightning.networks.agent import Agent
+from corgail_lightning.runtime.descent import Objective
+from corgail_lightning.runtime.turn import Turn
+
+HELD_OUT_STEPS = 4096
+
+
+def _fit(agent: Agent, expert: Batch, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """The actor's outputs, the expert's samples, and the log-likelihood of those."""
+    policy = agent.policy
+    features = policy.features(expert["observation"])
+    with torch.no_grad():
+        context = expert["previous_action"], expert["first"], expert["style"]
+        code, _ = agent.mediate(features, *context, deterministic)
+    outputs, wanted = policy(features, code), policy.codec.to_sample(expert["action"])
+    return outputs, wanted, policy.distribution.log_prob(outputs, wanted)
+
+
+def cloning_loss(agent: Agent, expert: Batch) -> tuple[Tensor, Batch]:
+    """The negative log-likelihood of the expert's actions, under the mediator's codes."""
+    loss = -_fit(agent, expert)[2].mean()
+    return loss, {"policy/cloning_loss": loss}
+
+
+def with_cloning(
+    agent: Agent, expert: Batch, weight: float, objective: Objective, *inputs: Any
+) -> tuple[Tensor, Batch]:
+    (loss, metrics), (cloning, more) = objective(*inputs), cloning_loss(agent, expert)
+    return loss + weight * cloning, {**metrics, **more}
+
+
+def clone(task: Task, sample: Callable[[int], Batch], turn: Turn) -> None:
+    """As many gradient steps as PPO takes in a round."""
+    ppo, rollout = task.settings.ppo, task.settings.rollout
+    steps = ppo.epochs * max(1, rollout.num_envs * rollout.steps // ppo.minibatch)
+    series = ((task.agent, sample(turn.share(ppo.minibatch))) for _ in range(steps))
+    turn.descend("policy", cloning_loss, series)
+
+
+@torch.no_grad()
+def held_out_losses(agent: Agent, demos: DemoSource) -> dict[str, float]:
+    """The cloning loss, and the likeliest action's error: squared, or the share that is wrong.
+
+    These episodes were given no style, so each step counts in the one that suits it best.
+    """
+
+    def measure(steps: Batch, style: int) -> Tensor:
+        steps = {**steps, "style": torch.full_like(steps["style"], style)}
+        outputs, wanted, log_likelihood = _fit(agent, steps, deterministic=True)
+        miss = (agent.policy.distribution.sample(outputs, True) - wanted).reshape(len(wanted), -1)
+        error = (miss != 0).float() if agent.blueprint.actions.discrete else miss.square()
+        return torch.stack([-log_likelihood, error.mean(1)], 1)
+
+    styles = range(agent.blueprint.style_size or 1)
+    steps = demos.decisions(demos.rows[:: -(-len(demos.rows) // HELD_OUT_STEPS)])
+    parts = [{"best": torch.stack([measure(p, s) for s in styles]).amin(0)} for p in chunks(steps)]
+    loss, error = join(parts)["best"].mean(0).tolist()
+    return {"held_out/cloning_loss": loss, "held_out/action_error": error}
+
+
+class Cloning(Learner):
+    collects = needs_reward = False
+
+    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
+        assert self.task.demos is not None
+        clone(self.task, self.task.demos.sample_decisions, turn)
+        return {}

@@ -1,0 +1,55 @@
+"""What every learner is."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.core.batch import Batch
+from corgail_lightning.experience.source import Rollout, Source
+from corgail_lightning.experience.task import Task
+from corgail_lightning.networks.agent import Agent
+from corgail_lightning.runtime.turn import Player, Turn
+
+RewardFunction = Callable[[Batch], Tensor]
+
+
+class Learner(nn.Module):
+    """Improves `task.agent`. Only `update` is required. Its state is checkpointed."""
+
+    collects = True  # False if it takes no environment steps. Its rollouts are then empty.
+    needs_reward = True
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
+        """Learn from the round. Returns its steps, with any columns that `utilities` needs."""
+        raise NotImplementedError
+
+    def players(self) -> dict[str, Player]:
+        """The networks that `update` trains. One of them is the "policy"."""
+        ppo = self.task.settings.ppo
+        return {"policy": Player(self.task.agent.policy, ppo.lr, ppo.lr_decay, ppo.max_grad_norm)}
+
+    @property
+    def behaviour(self) -> Agent:
+        """The agent that collects the experience."""
+        return self.task.agent
+
+    def remember(self, rollout: Rollout) -> Source:
+        """See a rollout before the reward moves. Returns the play that the reward is to face."""
+        return self.task.policies
+
+    def utilities(self, agents: Sequence[Agent], steps: Batch) -> Tensor:
+        """u_pi of Alg. 3: each policy's utility, [policies, steps]. By default, its likelihood."""
+        return log_likelihoods(agents, steps)
+
+
+@torch.no_grad()
+def log_likelihoods(agents: Sequence[Agent], steps: Batch) -> Tensor:
+    """Of the actions in `steps`, [agents, steps]."""
+    inputs = agents[0].policy.normaliser(steps["observation"])
+    policies, code, sample = [agent.policy for agent in agents], steps["code"], steps["sample"]
+    return torch.stack([p.log_prob(p.encoder(inputs).float(), code, sample) for p in policies])

@@ -1,0 +1,58 @@
+"""What every reward is."""
+
+from torch import Tensor, nn
+
+from corgail_lightning.core.batch import Batch
+from corgail_lightning.experience.source import TRANSITION, Source
+from corgail_lightning.experience.task import Task
+from corgail_lightning.runtime.turn import Player, Turn
+
+
+class Reward(nn.Module):
+    """Pays the learner. Only `forward` is required. Its weights and buffers are checkpointed."""
+
+    reads: tuple[str, ...] = TRANSITION  # What the policy queue must keep of each step.
+    reads_environment = False  # Only if so do a rollout's steps hold the "env_reward".
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def forward(self, batch: Batch) -> Tensor:
+        """A reward for each step. It has no side effects, so replayed steps can be paid afresh."""
+        raise NotImplementedError
+
+    def players(self) -> dict[str, Player]:
+        """The networks that `update` trains."""
+        return {}
+
+    def update(self, expert: Source, agent: Source, turn: Turn) -> None:
+        """Learn to tell the two sources apart."""
+
+    def calibrate(self, steps: Batch, turn: Turn) -> Batch:
+        """See the round's fresh steps after the update. Returns them, with any added columns."""
+        return steps
+
+    def utilities(self, steps: Batch) -> Tensor:
+        """u_D of Alg. 3: each queued strategy's utility, [strategies, steps]."""
+        return self(steps)[None]
+
+    def freeze(self) -> None:
+        """Add the live strategy to the reward's queue, if it has one (Alg. 2)."""
+
+    def stored_parts(self) -> dict[str, nn.Module]:
+        """Members that a checkpoint holds under names of their own."""
+        return {}
+
+
+class EnvironmentReward(Reward):
+    """The environment's own, for training demonstrators."""
+
+    reads, reads_environment = (), True
+
+    def __init__(self, task: Task, scale: float = 1.0) -> None:
+        super().__init__(task)
+        self.scale = scale
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.scale * batch["env_reward"]

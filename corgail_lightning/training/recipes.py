@@ -1,0 +1,86 @@
+"""A method is a recipe: a learner, a reward, and the defaults that go with them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.naming import import_named
+from corgail_lightning.core.options import check_part
+from corgail_lightning.learners.cloning import Cloning
+from corgail_lightning.learners.dagger import DAgger
+from corgail_lightning.learners.ppo import PPO
+from corgail_lightning.rewards.game import Game
+from corgail_lightning.storage.configs import Table
+
+LEARNERS: dict[str, Any] = {"ppo": PPO}
+REWARDS: dict[str, Any] = {"game": Game}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`learner` and `reward` each make their part from a `Task`.
+
+    Args:
+        on_vectors: Defaults that only hold where there are no images.
+    """
+
+    learner: Any = PPO
+    reward: Any = Game
+    defaults: Table = field(default_factory=dict)
+    on_vectors: Table = field(default_factory=dict)
+
+
+_NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
+TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
+
+RECIPES = {
+    "corgail": Recipe(),
+    "no_regret": Recipe(defaults=_NO_MEDIATOR),
+    "wgail": Recipe(defaults=TWO_PLAYERS),
+    "gail": Recipe(
+        defaults={**TWO_PLAYERS, "discriminator": {"loss": "cross_entropy", "score_penalty": 0.0}},
+        # In tuning, cross-entropy did better with a gradient penalty than with bounded norms.
+        on_vectors={"discriminator": {"constraint": "none", "gradient_penalty": 1.0}},
+    ),
+    "kernel": Recipe(
+        defaults={
+            **TWO_PLAYERS,
+            "ppo": {"entropy": 0.001},
+            "discriminator": {
+                "model": "kernel",
+                "lr": 0.5,
+                "score_penalty": 0.0,
+                "weight_penalty": 0.1,
+                "constraint": "ball",
+                "bound": 5.0,
+            },
+        }
+    ),
+    "bc": Recipe(Cloning, None, TWO_PLAYERS),
+    "dagger": Recipe(DAgger, None, {**TWO_PLAYERS, "run": {"total_steps": 200_000}}),
+}
+
+
+def recipe_for(algorithm: str, learner: Any = None, reward: Any = None) -> Recipe:
+    """The algorithm's recipe, with the `learner` and the `reward` that the user gave, if any."""
+    if algorithm not in RECIPES:
+        raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(RECIPES)}.")
+    recipe = RECIPES[algorithm]
+    if recipe.reward is None and (learner or reward):
+        raise UserError(
+            f"{algorithm} has its own learner and no reward. Leave `learner` and `reward` unset, "
+            "or choose another algorithm."
+        )
+    return Recipe(
+        _part("learner", learner, LEARNERS) or recipe.learner,
+        _part("reward", reward, REWARDS) or recipe.reward,
+        recipe.defaults,
+        recipe.on_vectors,
+    )
+
+
+def _part(option: str, given: Any, built_in: dict[str, Any]) -> Any:
+    if given is None:
+        return None
+    check_part(option, given, *built_in)
+    return built_in[given] if given in list(built_in) else import_named(given, option)
