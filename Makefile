@@ -1,15 +1,22 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS = Scripts
+else
 PYTHON ?= python3
+SCRIPTS = bin
+endif
 VENV ?= .venv
 CONFIG ?= conf/coinrun.yaml
-BIN = $(VENV)/bin
+BIN = $(VENV)/$(SCRIPTS)
 PEER = $(VENV)/peer
 
-.PHONY: train test benchmark lint install
+.PHONY: train test benchmark lint install resolve
 
 train: install
 	$(BIN)/python train.py --config $(CONFIG) $(ARGS)
 
-test: lint $(VENV)/openai-procgen
+# OpenAI's procgen has no wheel for ARM, where the test that needs it is skipped.
+test: lint $(if $(filter x86_64,$(shell uname -m)),$(VENV)/openai-procgen)
 	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 $(ARGS)
 
 benchmark: install $(PEER)/installed
@@ -25,6 +32,10 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+resolve: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python .ci/resolve.py
 
 install: $(VENV)/installed
 
