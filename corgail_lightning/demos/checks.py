@@ -1,8 +1,9 @@
-"""Whether demonstrations can have come from an environment."""
+"""Puts demonstrations in an environment's shapes and types, or says why they cannot be its own."""
 
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from operator import methodcaller
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,14 +11,16 @@ import numpy as np
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos.demonstrations import Demonstrations, take_rows
-from corgail_lightning.demos.storage import allocate, chunks
+from corgail_lightning.demos.plausibility import SAME_SETUP, UNITS, Comparison, Finding
+from corgail_lightning.demos.resets import divide_at_resets
+from corgail_lightning.demos.roles import WHERE
+from corgail_lightning.demos.storage import Lazy, allocate, chunks, realise
 from corgail_lightning.envs import EnvSource
 
-# Recorders often store an action from before the environment clipped it, so some values may stray.
-TOLERATED_SHARE = 0.05
-TOLERATED_WIDTHS = 1.0
-WRONG_SCALE = 10.0
-TINY_ACTIONS = 0.02
+# Policies are often recorded before their actions are clipped, but not nearly always, and by this
+# many widths of the bounds on average.
+FAR_OUTSIDE = 3.0
+OVERRULE = "To go on anyway, pass `--checks false` (in training, `--model.demo_checks false`)."
 
 
 def fit_to_environment(
@@ -45,22 +48,21 @@ def _fit(check: "Check") -> Demonstrations:
 def check_finite(demos: Demonstrations, values: np.ndarray, name: str) -> None:
     if values.dtype.kind not in "biuf":
         raise UserError(f"The demonstrations' {name} are {values.dtype}, not numbers.")
-    if values.dtype.kind == "f" and (wrong := ~np.isfinite(values)).any():
-        raise UserError(
-            f"The demonstrations' {name} hold {_first(demos, values, wrong)}. Repair or remove "
-            "that episode."
-        )
+    for rows in chunks(values, len(values)) if values.dtype.kind == "f" else ():
+        if (wrong := ~np.isfinite(values[rows])).any():
+            where = _first(demos, values[rows], wrong, rows.start)
+            raise UserError(
+                f"The demonstrations' {name} hold {where}. Repair that episode, or leave it out "
+                "with --episodes '!N' (in training, --model.demo_episodes)."
+            )
 
 
-def _first(demos: Demonstrations, values: np.ndarray, wrong: np.ndarray) -> str:
+def _first(demos: Demonstrations, values: np.ndarray, wrong: np.ndarray, offset: int = 0) -> str:
     where = np.unravel_index(wrong.argmax(), wrong.shape)
-    episode = np.searchsorted(demos.starts, where[0], side="right") - 1
-    return f"{values[where]:g} at episode {episode}, step {where[0] - demos.starts[episode]}"
-
-
-def _bounds(space: Space) -> tuple[np.ndarray, np.ndarray]:
-    low, high = (np.resize(bound, space.shape) for bound in (space.low, space.high))
-    return low, high
+    row = where[0] + offset
+    episode = np.searchsorted(demos.starts, row, side="right") - 1
+    dimension = f", dimension {', '.join(map(str, where[1:]))}" * (values.ndim > 1)
+    return f"{values[where]:g} at episode {episode}, step {row - demos.starts[episode]}{dimension}"
 
 
 def infer_terminations(demos: Demonstrations, time_limit: int | None) -> np.ndarray | None:
@@ -91,58 +93,61 @@ class Check:
     clipped_actions: int = 0
 
     def run(self) -> Demonstrations:
-        limit = self.env.time_limit if self.env else None
-        terminated = infer_terminations(self.demos, limit)
-        if terminated is None:
+        given = self.demos.actions
+        observations = self._observations()
+        actions = None if given is None else self._actions(given)
+        demos = replace(self.demos, observations=observations, actions=actions)
+        limit = None
+        if self.env is not None:
+            demos, limit = divide_at_resets(demos, self.env), self.env.time_limit
+            for finding in Comparison(demos, self.env).findings():
+                self._doubt(finding)
+        longest = demos.lengths.argmax()
+        if limit and demos.lengths[longest] > limit:
             self.notes.append(
-                f"An episode is longer than the time limit of {limit} steps, so it "
-                "is unknown how the demonstrator's episodes end, and endings are left unscored. "
-                "Marking the episodes will help training."
+                f"Episode {longest} has {demos.lengths[longest]} steps, over the time limit of "
+                f"{limit}, and no reset shows in it. If it is several episodes, mark them, or set "
+                f"'{{episode_length: N}}' in {WHERE}. If not, the limit may be too short to finish."
             )
-        return replace(
-            self.demos,
-            observations=self._observations(),
-            actions=None if self.demos.actions is None else self._actions(self.demos.actions),
-            terminated=terminated,
-        )
+        return replace(demos, terminated=infer_terminations(demos, limit))
 
-    def _refuse(self, problem: str, fix: str | None = None) -> NoReturn:
-        fix = fix or "Check that they were recorded in this environment, with the same wrappers."
+    def _refuse(self, problem: str, fix: str = SAME_SETUP) -> NoReturn:
         name = self.env.name if self.env else "their spaces"
         raise UserError(f"The demonstrations do not fit {name}: their {problem}. {fix}")
 
-    def _doubt(self, problem: str, fix: str) -> None:
-        if self.strict:
-            self._refuse(problem, fix)
-        self.notes.append(f"The demonstrations' {problem}.")
+    def _doubt(self, finding: Finding) -> None:
+        if finding.grave and self.strict:
+            self._refuse(finding.problem, f"{finding.fix} {OVERRULE}")
+        self.notes.append(f"The demonstrations' {finding.problem}. {finding.fix}")
 
     def _observations(self) -> np.ndarray:
         space, given = self.observations, self.demos.observations
-        starts = space.unpack(self.env.starts()) if self.env else None
         if not space.parts:
-            if isinstance(given, Mapping):
-                self._refuse(f"observations are a dict of {list(given)}, not one array")
-            return self._observed(given, space, starts, "observations")
+            if isinstance(given, Mapping) and len(given) > 1:
+                self._refuse(
+                    f"observations are a dict of {_shapes(given)}, not one array of {space.shape}",
+                    f"List those to join, in the environment's order, in {WHERE}, as "
+                    "'{observations: [first, second]}'.",
+                )
+            (given,) = given.values() if isinstance(given, Mapping) else (given,)
+            return self._conform(given, space, "observations")
+        if not isinstance(given, Mapping) and len(space.parts) == 1:
+            given = dict.fromkeys(space.parts, given)
         if not isinstance(given, Mapping) or not space.parts.keys() <= given.keys():
-            self._refuse(f"observations must be a dict of {list(space.parts)}")
+            found = _shapes(given) if isinstance(given, Mapping) else "one array"
+            self._refuse(
+                f"observations must be a dict of {list(space.parts)}, not {found}",
+                f"Say where each part is in {WHERE}, as "
+                f"'{{observations: {{{next(iter(space.parts))}: \"state[0:3]\", ...}}}}'.",
+            )
         parts = {
-            key: self._observed(given[key], part, starts and starts[key], f"observations[{key!r}]")
+            key: self._conform(given[key], part, f"observations[{key!r}]")
             for key, part in space.parts.items()
         }
         packed = allocate((self.demos.steps, *space.shape), np.uint8)
         for rows in chunks(packed, len(packed)):
             packed[rows] = space.pack(take_rows(parts, rows))
         return packed
-
-    def _observed(self, given: np.ndarray, space: Space, starts: Any, name: str) -> np.ndarray:
-        values = self._conform(given, space, name)
-        if starts is None:
-            return values
-        if space.image_shape:
-            self._compare_pictures(values[self.demos.starts[:256]], starts, space, name)
-        elif not space.discrete:
-            self._compare_scales(values, starts, name)
-        return values
 
     def _actions(self, given: np.ndarray) -> np.ndarray:
         space = self.actions
@@ -154,77 +159,59 @@ class Check:
         actions = self._conform(given, space, "actions")
         if space.discrete:
             return actions
-        low, high = (bound.astype(actions.dtype) for bound in _bounds(space))
-        self.clipped_actions = int(((actions < low) | (actions > high)).sum())
+        low, high = (bound.astype(actions.dtype) for bound in space.bounds)
+        rows = actions.reshape(len(actions), -1)
+        clipped = rows.clip(low, high)
+        self.clipped_actions = int((clipped != rows).sum())
         if self.clipped_actions:
             self.notes.append(
                 f"{self.clipped_actions} of {actions.size} action values were out of bounds, and "
                 "are clipped."
             )
-        tiny = np.isfinite(high - low).all() and abs(actions) < TINY_ACTIONS * (high - low) / 2
-        if self.env and np.all(tiny):
-            self._doubt(
-                f"actions never exceed {abs(actions).max():g}, though the bound is {high.max():g}",
-                "Check their scale and units.",
-            )
-        return actions.clip(low, high)
+            excess = abs(rows - clipped)
+            far = (excess.mean(0) > FAR_OUTSIDE * (high - low)) & ((excess > 0).mean(0) > 0.9)
+            if (far := far & (low < high)).any():
+                index = far.argmax()
+                problem = (
+                    f"actions lie far outside its bounds: dimension {index} runs from "
+                    f"{rows[:, index].min():.3g} to {rows[:, index].max():.3g}, not from "
+                    f"{low[index]:.3g} to {high[index]:.3g}"
+                )
+                self._doubt(Finding(problem, UNITS))
+        return clipped.reshape(actions.shape)
 
     def _conform(self, values: np.ndarray, space: Space, name: str) -> np.ndarray:
-        shape = values.shape[1:]
-        if shape != space.shape:
-            if len(shape) == 3 and sorted(shape) == sorted(space.shape):
-                self._refuse(
-                    f"{name} have shape {shape}, not {space.shape}",
-                    "The channel order differs: move the channel axis, as np.moveaxis does.",
-                )
-            squeezed = [[n for n in each if n != 1] for each in (shape, space.shape)]
-            if squeezed[0] != squeezed[1] and shape != (np.prod(space.shape),):
-                self._refuse(f"{name} have shape {shape}, not {space.shape}")
-            values = values.reshape(len(values), *space.shape)
-        if space.image_shape:
+        values = self._reshaped(values, space, name)
+        if space.image_shape and not space.float_image:
             if values.dtype != np.uint8:
                 self._refuse(f"{name} are {values.dtype}, not uint8", "Store pixels from 0 to 255.")
             return np.require(values, requirements="W")
         check_finite(self.demos, values, name)
-        low, high = _bounds(space)
         if space.discrete:
+            low, high = (bound.reshape(space.shape) for bound in space.bounds)
             if (wrong := (values < low) | (values > high) | (values % 1 != 0)).any():
                 where = _first(self.demos, values, wrong)
                 self._refuse(f"{name} must be whole numbers from {low} to {high}, but hold {where}")
-        else:
-            margin = TOLERATED_WIDTHS * (high - low)
-            wrong = (values < low - margin) | (values > high + margin)
-            if wrong.mean(axis=0).max() > TOLERATED_SHARE:
-                where = _first(self.demos, values, wrong)
-                fix = "Check their scale and units."
-                self._doubt(f"{name} lie far outside its bounds, as {where} does", fix)
-        return np.require(values, space.dtype, ["C", "W"])
+        if values.dtype != space.dtype:
+            values = realise(Lazy.of(values).map(lambda rows: rows.astype(space.dtype)))
+        return np.require(values, requirements=["C", "W"])
 
-    def _compare_scales(self, values: np.ndarray, starts: np.ndarray, name: str) -> None:
-        """Bounds are often infinite, but the environment's own first observations give a scale."""
-        sizes, own = (np.linalg.norm(x.reshape(len(x), -1), axis=1) for x in (values, starts))
-        if own.min() == 0:
-            return
-        start, own_start = np.median(sizes[self.demos.starts]), np.median(own)
-        problem = f"{name} start at a size of {start:.3g}, and the environment's at {own_start:.3g}"
-        if sizes.min() > WRONG_SCALE * own.max() or sizes.max() < own.min() / WRONG_SCALE:
-            self._doubt(problem, "Check their scale and units.")
-        if not own_start / WRONG_SCALE < start < own_start * WRONG_SCALE:
-            self.notes.append(f"The demonstrations' {problem}. Check their scale and units.")
+    def _reshaped(self, values: np.ndarray, space: Space, name: str) -> np.ndarray:
+        shape, wanted = values.shape[1:], space.shape
+        if shape == wanted:
+            return values
+        squeezed = [[n for n in each if n != 1] for each in (shape, wanted)]
+        if squeezed[0] == squeezed[1] or shape == (np.prod(wanted),):
+            return values.reshape(len(values), *wanted)
+        if space.image_shape and len(shape) == 3:
+            for axes in ((0, 2, 3, 1), (0, 3, 1, 2)):  # The channels are at the other end.
+                if tuple(values.shape[axis] for axis in axes[1:]) == wanted:
+                    return realise(Lazy.of(values).map(methodcaller("transpose", axes)))
+        fix = f"{SAME_SETUP} Arrays can be picked, sliced and joined in {WHERE}."
+        if squeezed[0][1:] == squeezed[1] and len(self.demos) == 1:
+            fix = f"If each row is an episode, add '{{layout: episodes}}' to {WHERE}."
+        self._refuse(f"{name} have shape {shape}, not {wanted}", fix)
 
-    def _compare_pictures(
-        self, firsts: np.ndarray, own: np.ndarray, space: Space, name: str
-    ) -> None:
-        if firsts.max() <= 1 < own.max():
-            self._doubt(f"{name} never exceed 1", "Store pixels from 0 to 255.")
-        axis = 1 if space.channels_first else 3
-        if firsts.ndim != 4 or firsts.shape[axis] != 3:
-            return
-        theirs, ours = (
-            (x.take(0, axis).mean((1, 2)) - x.take(2, axis).mean((1, 2))) for x in (firsts, own)
-        )
-        # Red less blue. If it is clearly off, yet right when negated, the two were swapped.
-        noise = ours.std() * np.sqrt(1 / len(theirs) + 1 / len(ours))
-        as_is, swapped = abs(theirs.mean() - ours.mean()), abs(theirs.mean() + ours.mean())
-        if as_is > 2 + 5 * noise and swapped < as_is / 3:
-            self._doubt(f"{name} look like BGR, not RGB", "Reverse the channel order.")
+
+def _shapes(parts: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {key: part.shape[1:] for key, part in parts.items()}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.demos.demonstrations import Demonstrations
 
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "<": operator.lt, ">": operator.gt}
 _CONDITION = re.compile(r"(return|length)(<=|>=|<|>)([-+]?\d+\.?\d*(?:e[-+]?\d+)?)")
@@ -22,24 +21,26 @@ def parse_index(text: str) -> int | slice | None:
     return int(text) if re.fullmatch(r"-?\d+", text) else None
 
 
-def choose_episodes(demos: Demonstrations, choice: Any) -> Demonstrations:
+def choose_episodes(choice: Any, lengths: np.ndarray, returns: np.ndarray | None) -> np.ndarray:
     """Numbers and ranges add episodes, "!" takes some away, and conditions must all hold."""
     if isinstance(choice, slice) or np.asarray(choice).dtype == bool:
-        return demos[choice]
+        return np.arange(len(lengths))[choice]
     terms = ",".join(map(str, np.ravel(choice).tolist())).lower().replace(" ", "")
-    named, kept = [], np.ones(len(demos), dtype=bool)
+    named, kept = [], np.ones(len(lengths), dtype=bool)
     for term in terms.strip("[]").split(","):
         if match := _CONDITION.fullmatch(term):
-            values = demos.returns if match[1] == "return" else demos.lengths
+            values = returns if match[1] == "return" else lengths
             if values is None:
                 raise UserError("Episodes cannot be chosen by return: these have no rewards.")
             kept &= _COMPARISONS[match[2]](values, float(match[3]))
         elif term.startswith("!"):
-            kept[_numbers(term[1:], len(demos))] = False
+            kept[_numbers(term[1:], len(lengths))] = False
         else:
-            named.append(_numbers(term, len(demos)))
-    chosen = np.concatenate(named) if named else np.arange(len(demos))
-    return demos[chosen[kept[chosen]]]
+            named.append(_numbers(term, len(lengths)))
+    chosen = np.concatenate(named) if named else np.arange(len(lengths))
+    if not kept[chosen].any():
+        raise UserError(f"{choice!r} chooses none of the {len(lengths)} episodes.")
+    return chosen[kept[chosen]]
 
 
 def _numbers(term: str, count: int) -> np.ndarray:

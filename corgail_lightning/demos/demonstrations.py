@@ -1,7 +1,7 @@
 """The one form that every source of demonstrations is read into."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,19 @@ def rows_in(observations: Any) -> int:
     if len(counts := {rows_in(part) for part in observations.values()}) != 1:
         raise UserError(f"The observations' parts differ in length, or are missing: {counts}.")
     return counts.pop()
+
+
+def parts_of(observations: Any) -> list[Any]:
+    """The array, or every array in a dict."""
+    return list(observations.values()) if isinstance(observations, Mapping) else [observations]
+
+
+def flatten_keys(observations: Any, prefix: str = "") -> Any:
+    """Nested dicts as one, with keys joined by "/"."""
+    if not isinstance(observations, Mapping):
+        return {prefix[:-1]: observations} if prefix else observations
+    parts = (flatten_keys(part, f"{prefix}{key}/") for key, part in observations.items())
+    return {key: values for part in parts for key, values in part.items()}
 
 
 def take_rows(observations: Any, rows: Any) -> Any:
@@ -52,9 +65,11 @@ class Demonstrations:
         observations: [steps, ...], each as it was before its action; or a dict of such arrays.
         actions: [steps, ...], in the environment's units; None if only states were recorded.
         lengths: [episodes]
-        terminated: [episodes], false where a time limit or the recorder ended the episode. If None,
-            it is worked out from the environment's time limit.
+        terminated: [episodes], false where a time limit or the recorder ended the episode. None if
+            that is unknown.
         returns: [episodes], if known. Only ever reported.
+        rewards: [steps], if known. They give the returns when episodes are divided further.
+        marked: False if nothing said where episodes end, so that each may be several.
     """
 
     observations: Any
@@ -62,8 +77,11 @@ class Demonstrations:
     lengths: np.ndarray
     terminated: np.ndarray | None = None
     returns: np.ndarray | None = None
+    rewards: np.ndarray | None = None
+    marked: bool = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "observations", flatten_keys(self.observations))
         if len(self.lengths) == 0 or self.lengths.min() < 1:
             raise UserError("The demonstrations are empty, or hold an episode without steps.")
         seen = rows_in(self.observations)
@@ -83,7 +101,7 @@ class Demonstrations:
         lengths = [len(episode) for episode in episodes]
         actions, rewards, terminated = _columns(episodes, "actions", "rewards", "terminated")
         return cls(
-            concatenate([episode.observations for episode in episodes], lengths),
+            concatenate([flatten_keys(episode.observations) for episode in episodes], lengths),
             actions and concatenate(actions),
             np.array(lengths),
             terminated and np.array(terminated, dtype=bool),
@@ -94,8 +112,10 @@ class Demonstrations:
     def join(cls, sets: Sequence["Demonstrations"]) -> "Demonstrations":
         if len(sets) == 1:
             return sets[0]
-        columns = _columns(sets, "observations", "actions", "lengths", "terminated", "returns")
-        return cls(*(column and concatenate(column) for column in columns))
+        names = "observations", "actions", "lengths", "terminated", "returns", "rewards"
+        columns = zip(names, _columns(sets, *names), strict=True)
+        joined: dict[str, Any] = {name: each and concatenate(each) for name, each in columns}
+        return cls(**joined, marked=all(each.marked for each in sets))
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -139,7 +159,18 @@ class Demonstrations:
             self.lengths[chosen],
             None if self.terminated is None else self.terminated[chosen],
             None if self.returns is None else self.returns[chosen],
+            None if self.rewards is None else self.rewards[steps],
+            self.marked,
         )
+
+    def divided(self, starts: np.ndarray) -> "Demonstrations":
+        """With further episodes starting at these rows. How they all end is then unknown."""
+        starts = np.union1d(self.starts, starts).astype(np.int64)
+        if len(starts) == len(self):
+            return self
+        returns = None if self.rewards is None else np.add.reduceat(self.rewards, starts)
+        lengths = np.diff(starts, append=self.steps)
+        return replace(self, lengths=lengths, terminated=None, returns=returns, marked=True)
 
     def __iter__(self) -> Iterator["Demonstrations"]:
         return (self[number] for number in range(len(self)))

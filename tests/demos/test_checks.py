@@ -3,7 +3,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
-from toys import Counter, Match, match_demos, small_module
+from toys import Counter, Match, match_demos
 
 from corgail_lightning import UserError, load_demos, record_demos
 from corgail_lightning.demos import fit_to_environment
@@ -30,7 +30,7 @@ def test_a_nan_is_located():
 @pytest.mark.parametrize("column", ["actions", "observations"])
 def test_a_wrong_scale_is_refused(column):
     demos = load_demos("pendulum")
-    with pytest.raises(UserError, match=f"{column} lie far outside"):
+    with pytest.raises(UserError, match=f"{column} .*dimension 0.*scale and units"):
         check("Pendulum-v1", demos, **{column: getattr(demos, column) * 100})
 
 
@@ -57,23 +57,25 @@ def test_frames_must_be_bytes():
 
 def test_tiny_actions_and_observations_are_refused():
     demos = load_demos("pendulum")
-    with pytest.raises(UserError, match=r"actions never exceed 0\.02"):
+    with pytest.raises(UserError, match=r"actions move dimension 2 .* (9.|10.).* times as far"):
         check("Pendulum-v1", demos, actions=demos.actions / 100)
-    with pytest.raises(UserError, match="observations start at a size of"):
+    with pytest.raises(UserError, match="observations start between .* never come near"):
         check("Pendulum-v1", demos, observations=demos.observations / 100)
 
 
 def test_a_wrong_scale_is_seen_without_bounds():
     demos = load_demos("circle")
-    with pytest.raises(UserError, match="start at a size of 548, and the environment's at 5"):
+    with pytest.raises(
+        UserError, match="start at -400 in dimension 0, but the environment's at -4"
+    ):
         check("corgail/CircleWorld-v0", demos, observations=demos.observations * 100)
 
 
 def test_channel_order():
     demos = load_demos("coinrun_easy", 40)
     check("coinrun", demos)
-    with pytest.raises(UserError, match="channel order differs"):
-        check("coinrun", demos, observations=demos.observations.transpose(0, 3, 1, 2))
+    moved = check("coinrun", demos, observations=demos.observations.transpose(0, 3, 1, 2))
+    assert np.array_equal(moved.observations, demos.observations)
 
     def orange():
         frame = np.full((36, 36, 3), [200, 120, 40], np.uint8)
@@ -109,12 +111,3 @@ def test_terminations_are_worked_out_from_the_time_limit(lengths, claimed, limit
 
 def test_one_step_is_enough():
     assert check(Counter, load_demos(([[0.0]], [1]))).steps == 1
-
-
-def test_unmarked_data_never_makes_reaching_the_goal_a_fault():
-    demos = load_demos("mountaincar")
-    one, many = ((each.observations, each.actions) for each in (demos[:1], demos))
-    task = {"env": "MountainCarContinuous-v0", "num_demos": None}
-    assert small_module(demos=one, **task).game.expert.termination_rate == 1
-    with pytest.warns(UserWarning, match="endings are left unscored"):
-        assert small_module(demos=many, **task).game.settings.ending_weight == 0

@@ -190,7 +190,9 @@ def test_rows_in_any_order_are_regrouped_by_episode_and_step(lengths, random):
 
 def test_unknown_names_are_asked_for_and_not_taken_as_state_only():
     np.savez("d", obs=OBS, torque=ACTS)
-    with pytest.raises(UserError, match=r"actions cannot be told among \['torque'\]"):
+    with pytest.raises(
+        UserError, match=r"actions cannot be told among these:\n.*\n  torque  \[6, 1\]"
+    ):
         load_demos("d.npz")
     assert np.array_equal(load_demos("d.npz", columns={"actions": "torque"}).actions, ACTS)
     assert load_demos("d.npz", columns={"actions": []}).actions is None
@@ -206,7 +208,7 @@ def test_unknown_names_are_asked_for_and_not_taken_as_state_only():
         ([(OBS, ACTS), (OBS[:, :1], ACTS)], "different shapes"),
         ([(OBS, ACTS), {"obs": OBS}], "Some episodes have actions"),
         ({"obs": OBS, "acts": ACTS, "lengths": [1, 1]}, "do not divide up"),
-        (OBS, "cannot be read from ndarray"),
+        (OBS, r"array  \[6, 2\] float32"),
     ],
 )
 def test_inconsistent_arrays_are_explained(source, message):

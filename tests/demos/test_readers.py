@@ -19,7 +19,7 @@ from toys import Match, MatchExpert
 from corgail_lightning import UserError, load_demos
 from corgail_lightning.demos import Episode
 from corgail_lightning.demos.formats.minari import write_minari
-from corgail_lightning.demos.loading import BUNDLED, load_and_split
+from corgail_lightning.demos.loading import BUNDLED
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.inference.evaluation import record
 
@@ -204,21 +204,3 @@ def test_missing_sources_and_wrong_counts():
         load_demos("cartpole", 26)
     with pytest.raises(UserError, match="at least 1"):
         load_demos("cartpole", 0)
-
-
-@pytest.mark.parametrize(
-    ("available", "num_demos", "share", "expected"),
-    [
-        (100, None, 0.1, (90, 10)),
-        (100, 10, 0.1, (10, 50)),
-        (5, 5, 0.1, (4, 1)),
-        (4, None, 0.1, (4, 0)),
-        (100, 10, 0.0, (10, 0)),
-    ],
-)
-def test_held_out_episodes_follow_the_training_ones(available, num_demos, share, expected):
-    demos = load_demos("pendulum", available)
-    training, held_out = load_and_split(demos, num_demos, share, EnvSource("Pendulum-v1"))
-    assert (len(training), len(held_out or ())) == expected
-    if held_out:
-        assert np.array_equal(held_out.observations[0], demos.observations[200 * len(training)])

@@ -1,1 +1,1 @@
-"""One reader for each format. None of them unpickles anything."""
+"""A reader for each format. Each turns a file into a tree of named arrays, and runs no code."""

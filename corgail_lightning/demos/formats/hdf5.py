@@ -1,49 +1,38 @@
-"""HDF5 files in the layouts of D4RL (flat arrays) and robomimic (a group for each episode)."""
+"""HDF5 files, of any nesting."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from corgail_lightning.demos.arrays import Columns, assign_roles, from_arrays
-from corgail_lightning.demos.demonstrations import Demonstrations, Episode
-from corgail_lightning.demos.storage import concatenate, refuse_oversized
+import numpy as np
+
+from corgail_lightning.demos.formats.opening import OpenFile
+from corgail_lightning.demos.storage import Lazy
+from corgail_lightning.demos.tree import Branches, Deferred, Table
 
 
-def in_natural_order(name: Any) -> list[Any]:
-    """A sort key that puts demo_2 before demo_10."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(name))]
-
-
-def claimed_bytes(node: Any) -> int:
-    if isinstance(node, Mapping):
-        return sum(map(claimed_bytes, node.values()))
-    return node.nbytes
-
-
-def read_hdf5(path: Path, limit: int | None, columns: Columns) -> Demonstrations:
+def read_hdf5(path: Path, files: OpenFile) -> Any:
     import h5py
 
-    with h5py.File(path, "r") as file:
-        if isinstance(episodes := file.get("data"), h5py.Group):
-            names = sorted(episodes, key=in_natural_order)[:limit]
-            return _from_groups([episodes[name] for name in names], columns)
-        nodes = _by_role(file, columns)
-        refuse_oversized(claimed_bytes(nodes))
-        return from_arrays({role: concatenate([node]) for role, node in nodes.items()})
+    return _node(partial(files.open, path, h5py.File), "")
 
 
-def _by_role(group: Any, columns: Columns) -> dict[str, Any]:
-    return {role: group[name] for role, name in assign_roles(group, columns).items()}
+def _node(file: Callable[[], Any], name: str) -> Any:
+    """It keeps no handle, since the file may be closed and opened again."""
+    node = file().get(name or "/")
+    if isinstance(node, Mapping):
+        return Branches(node, lambda member: _node(file, f"{name}/{member}"))
+    if getattr(node, "shape", None) is None:  # A broken link, a type, or an empty dataset.
+        return None
+    if node.shape == ():
+        return Deferred(lambda _: file()[name][()], ())
 
+    def stream(start: int, stop: int) -> Iterable[np.ndarray]:
+        return Lazy.of(file()[name]).stream(start, stop)
 
-def _from_groups(groups: list[Any], columns: Columns) -> Demonstrations:
-    nodes = [_by_role(group, columns) for group in groups]
-    refuse_oversized(sum(map(claimed_bytes, nodes)))
-    episodes = []
-    for node in nodes:
-        episode = Episode(node["observations"], node.get("actions"), node.get("rewards"))
-        flags = node.get("terminated", node.get("done"))
-        episodes.append(episode if flags is None else replace(episode, terminated=bool(flags[-1])))
-    return Demonstrations.from_episodes(episodes)
+    rows = Lazy(node.shape, node.dtype, stream)
+    if node.dtype.names:
+        return Table({field: rows.map(itemgetter(field)) for field in node.dtype.names})
+    return rows

@@ -6,9 +6,9 @@ JPEG, and its reader may import whatever environment a dataset names.
 
 import json
 import math
+import os
 import re
 import tempfile
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,12 @@ from typing import Any
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.demos.demonstrations import Demonstrations, Episode
-from corgail_lightning.demos.formats.arrow import read_parquet_table, to_numpy
-from corgail_lightning.demos.formats.hdf5 import claimed_bytes, in_natural_order
-from corgail_lightning.demos.storage import refuse_oversized
+from corgail_lightning.demos.demonstrations import Episode, flatten_keys
+from corgail_lightning.demos.formats.arrow import read_arrow_table, to_numpy
+from corgail_lightning.demos.formats.hdf5 import read_hdf5
+from corgail_lightning.demos.formats.json_files import read_json
+from corgail_lightning.demos.formats.opening import OpenFile
+from corgail_lightning.demos.tree import Branches, in_natural_order
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.runs import refuse_existing
 
@@ -27,6 +29,7 @@ FORMAT_VERSION = "0.5.3"  # The newest that Minari accepts on every supported Py
 DATA_FILE = "main_data.hdf5"
 METADATA_FILE = "metadata.json"
 COLUMNS = ("observations", "actions", "rewards", "terminations")
+ID = re.compile(r"[-\w]+(/[-\w]+)*-v\d+")
 
 
 def find_dataset(path: Path) -> Path | None:
@@ -38,84 +41,49 @@ def find_dataset(path: Path) -> Path | None:
     return None
 
 
-def read_minari(folder: Path, limit: int | None) -> Demonstrations:
-    import h5py
+def find_id(name: str) -> Path | None:
+    """Where Minari has put the dataset with this id. Nothing is downloaded."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    return root / name if ID.fullmatch(name) and find_dataset(root / name) else None
 
-    metadata = json.loads((folder / METADATA_FILE).read_bytes())
+
+def read_minari(folder: Path, files: OpenFile, numbers: Sequence[int] | None = None) -> Any:
+    """`numbers` are those of the episodes that a MinariDataset has been filtered down to."""
+    metadata = read_json(folder / METADATA_FILE)
     space = json.loads(metadata.get("observation_space", "{}"))
-    if not (folder / DATA_FILE).exists():
-        folders = sorted((p for p in folder.iterdir() if p.name.isdecimal()), key=in_natural_order)
-        return _gather([_read_table(path) for path in folders[:limit]], space)
-    with h5py.File(folder / DATA_FILE, "r") as file:
-        groups = [file[name] for name in sorted(file, key=in_natural_order)[:limit]]
-        episodes = [{key: group[key] for key in COLUMNS} for group in groups]
-        refuse_oversized(sum(map(claimed_bytes, episodes)))
-        return _gather(episodes, space)
+    stored = read_hdf5(folder / DATA_FILE, files) if (folder / DATA_FILE).exists() else None
+    if numbers is None:
+        names = (path.name for path in folder.iterdir()) if stored is None else stored
+        digits = (name.removeprefix("episode_") for name in names)
+        numbers = sorted(int(number) for number in digits if number.isdecimal())
+
+    def episode(name: str) -> dict[str, Any]:
+        arrays = _read_table(folder / name.split("_")[1]) if stored is None else stored[name]
+        kept = {key: arrays[key] for key in arrays if key != "infos"}
+        return kept | {"observations": _shaped(kept["observations"], space)}
+
+    return Branches([f"episode_{number}" for number in numbers], episode)
 
 
 def _read_table(folder: Path) -> dict[str, Any]:
     import pyarrow as pa
 
-    tables = [
-        read_parquet_table(path)
-        if path.suffix == ".parquet"
-        else pa.ipc.open_file(pa.memory_map(str(path))).read_all()
-        for path in sorted(folder.glob("part-*"), key=in_natural_order)
-    ]
-    table = pa.concat_tables(tables)
+    paths = sorted(folder.glob("part-*"), key=in_natural_order)
+    table = pa.concat_tables([read_arrow_table(path) for path in paths])
     # Every column is padded to the length of the observations.
     return {key: to_numpy(table[key][: None if key == "observations" else -1]) for key in COLUMNS}
 
 
-def _gather(episodes: list[dict[str, Any]], space: dict[str, Any]) -> Demonstrations:
-    return Demonstrations.from_episodes(
-        [
-            Episode(
-                _shaped(episode["observations"], space),
-                episode["actions"],
-                episode["rewards"],
-                bool(episode["terminations"][-1]),
-            )
-            for episode in episodes
-        ]
-    )
-
-
 def _shaped(values: Any, space: dict[str, Any]) -> Any:
-    """Undo what storage did to observations: Arrow flattens them, and frames may be JPEG."""
+    """Arrow flattens observations."""
     if isinstance(values, Mapping):
         if space.get("type") == "Tuple":
             raise UserError("Tuple observations are not supported.")
         parts = space.get("subspaces", {})
         return {key: _shaped(part, parts.get(key, {})) for key, part in values.items()}
-    shape = tuple(space.get("shape", values.shape[1:]))
-    if values.shape[1:] == shape:
-        return values
-    if values.dtype.kind != "O" and values.shape[1:] == (math.prod(shape),):
-        return values[:].reshape(len(values), *shape)
-    warnings.warn(
-        "These frames are stored as lossy JPEG, by which a discriminator can spot the expert. "
-        "If you can, record them again with jpeg_encoding=False.",
-        stacklevel=1,
-    )
-    return _JpegFrames(values, shape)
-
-
-class _JpegFrames:
-    """Looks like an array of frames, and decodes only the slices that are read."""
-
-    dtype = np.dtype(np.uint8)
-
-    def __init__(self, encoded: Any, shape: tuple[int, ...]) -> None:
-        self._encoded, self.shape = encoded, (len(encoded), *shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        import imageio.v3 as imageio
-
-        return np.stack([imageio.imread(bytes(f), plugin="pillow") for f in self._encoded[rows]])
+    shape = tuple(space.get("shape", ()))
+    flattened = isinstance(values, np.ndarray) and values.shape[1:] == (math.prod(shape),)
+    return values.reshape(len(values), *shape) if shape and flattened else values
 
 
 def write_minari(path: Path, episodes: Sequence[Episode], env: EnvSource) -> None:
@@ -151,7 +119,7 @@ def _write_episode(group: Any, index: int, episode: Episode) -> None:
     steps = len(episode.actions)
     last = np.arange(steps) == steps - 1
     group.attrs.update(id=index, total_steps=steps)
-    observations = episode.observations
+    observations = flatten_keys(episode.observations)
     parts = observations.items() if isinstance(observations, Mapping) else [("", observations)]
     for key, values in parts:
         group.create_dataset(f"observations/{key}".rstrip("/"), data=values, compression="gzip")

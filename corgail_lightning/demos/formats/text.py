@@ -1,24 +1,24 @@
 """Delimited text, as people and spreadsheets save it."""
 
 import csv
-import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.demos.arrays import IRRELEVANT, NAMES, Columns, plain
-from corgail_lightning.demos.demonstrations import Demonstrations
-from corgail_lightning.demos.formats.tables import find_columns, from_table
+from corgail_lightning.demos.formats.opening import read_text
+from corgail_lightning.demos.names import FLAG_ROLES, FLAG_WORDS, IRRELEVANT, NAMES, plain
+from corgail_lightning.demos.roles import Columns, listed, names_role
+from corgail_lightning.demos.tree import Deferred, NoDemonstrations, Table
 
-MAX_TEXT_BYTES = 2 * 2**30
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SNIFFED_LINES = 50
-FLAG_ROLES = ("starts", "terminated", "truncated", "done")
-FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0", "": "0"}
+_LIST = re.compile(r"(array\(|tensor\()?[\[(]")
+_WRAPPED = re.compile(r'[^"]*\]"')  # It closes a list that it did not open.
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)$", re.IGNORECASE)
 
 
@@ -28,9 +28,18 @@ def _split(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _is_list(cell: str) -> bool:
+    return bool(_LIST.match(cell)) and cell.endswith(("]", ")")) and bool(re.search(r"\d", cell))
+
+
+def _items(cell: str) -> list[str]:
+    bare = re.sub(r"array|tensor|dtype=[\w.]+|np\.[a-z]+\d*", "", cell)
+    return re.findall(r"[^][(),;\s]+", bare)
+
+
 def _numeric_share(cells: list[str]) -> float:
     filled = [cell for cell in cells if cell]
-    return sum(bool(_NUMBER.match(cell)) for cell in filled) / max(len(filled), 1)
+    return sum(bool(_NUMBER.match(cell) or _is_list(cell)) for cell in filled) / max(len(filled), 1)
 
 
 def _find_separator(lines: list[str]) -> str:
@@ -44,18 +53,21 @@ def _find_separator(lines: list[str]) -> str:
     return best if quality(best) >= len(lines) / 10 else SEPARATORS[0]
 
 
+def _rows_of(text: str) -> list[str]:
+    """NumPy wraps a long array over lines. Those are joined, and left blank to keep the count."""
+    lines = text.splitlines()
+    if '"[' in text:
+        for index in range(len(lines) - 1, 0, -1):
+            if lines[index][:1] == " " and _WRAPPED.match(lines[index]):
+                lines[index - 1 : index + 1] = lines[index - 1] + lines[index], ""
+    return lines
+
+
 class TextTable:
     """Skips blank rows, comments and titles. Cells become numbers only when they are asked for."""
 
     def __init__(self, path: Path, is_header: Callable[[list[str]], bool]) -> None:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise UserError(f"A text table may take up to {MAX_TEXT_BYTES // 2**30} GiB.")
-        raw = path.read_bytes()
-        self._all_lines = (
-            raw.decode(json.detect_encoding(raw), errors="replace")
-            .replace("\N{MINUS SIGN}", "-")
-            .splitlines()
-        )
+        self._all_lines = _rows_of(read_text(path).replace("\N{MINUS SIGN}", "-"))
         self._kept = [i for i, line in enumerate(self._all_lines) if line.strip(' \t,;|"`\0\x1a')]
         lines = [self._all_lines[index] for index in self._kept]
         self._separator = _find_separator(lines[-SNIFFED_LINES:])
@@ -67,11 +79,12 @@ class TextTable:
             has_header = header >= 0 and len(rows[header]) >= len(rows[-1]) - (not rows[-1][-1])
         self._kept = [i for i in self._kept[header + 1 :] if self._all_lines[i][:2] != "# "]
         if not self._kept:
-            raise UserError("The table has no rows.")
+            raise NoDemonstrations("The table has no rows.")
         first = _split(self._all_lines[self._kept[0]], self._separator)
         self.names = rows[header] if has_header else [str(i) for i in range(len(first))]
         self.width = len(first) - (not first[-1])  # A separator may end every line.
         self._table = self._parse(len(first))
+        self.rows = len(self._kept)
         self._marks: dict[str, str] = {}
 
     @staticmethod
@@ -86,7 +99,7 @@ class TextTable:
             full = len(row) == len(rows[-1]) and all(row)
             if _numeric_share(row) > (0 if full else 0.5):
                 return index - 1
-        raise UserError("The table has no rows of numbers.")
+        raise NoDemonstrations("The table has no rows of numbers.")
 
     def _parse(self, width: int) -> Any:
         import pyarrow as pa
@@ -121,18 +134,37 @@ class TextTable:
         value = self._table.column(column)[row].as_py().strip()
         return f"{value!r} on line {self._kept[row] + 1}, in column {self.names[column]!r}"
 
+    def first_list(self, index: int) -> list[str] | None:
+        """The items of a column's first cell, if that is a list."""
+        cell = self._table.column(index)[0].as_py().strip(' \t"')
+        return _items(cell) if _is_list(cell) else None
+
+    def _lists(self, cells: Any, index: int) -> np.ndarray:
+        """Cells such as "[0.5, 1]", or "[0.5 1. ]" as NumPy prints them."""
+        values = np.empty((len(cells), len(self.first_list(index) or ())))
+        for row, cell in enumerate(cells.to_pylist()):
+            try:
+                values[row] = np.array(_items(cell), float).reshape(values.shape[1])
+            except ValueError as error:
+                raise UserError(
+                    f"There is no list of {values.shape[1]} numbers in {self._place(row, index)}."
+                ) from error
+        return values
+
     def column(self, index: int, role: str) -> np.ndarray:
         import pyarrow as pa
         from pyarrow import compute
 
         cells = compute.utf8_trim(self._table.column(index), ' \t"\xa0')
-        if role in ("episode", *FLAG_ROLES):  # Few distinct values, which may be words.
+        if self.first_list(index) is not None:
+            return self._lists(cells, index)
+        if role in ("episode", "env", *FLAG_ROLES):  # Few distinct values, which may be words.
             coded = cells.combine_chunks().dictionary_encode()
-            if role == "episode":
+            if role not in FLAG_ROLES:
                 if (blank := compute.index(cells, "").as_py()) >= 0:
-                    raise UserError(f"The episode is missing: {self._place(blank, index)}.")
+                    raise UserError(f"The {role} is missing: {self._place(blank, index)}.")
                 return coded.indices.to_numpy()
-            words = [FLAGS.get(word.lower(), word) for word in coded.dictionary.to_pylist()]
+            words = [FLAG_WORDS.get(word.lower(), word) for word in coded.dictionary.to_pylist()]
             cells = pa.array(words).take(coded.indices)
         for mark in ",.":
             if (row := compute.index(compute.match_substring(cells, mark), True).as_py()) >= 0:
@@ -151,31 +183,40 @@ class TextTable:
             raise UserError(f"There is no number in {self._place(row, index)}.") from error
 
 
-def read_text_table(path: Path, limit: int | None, columns: Columns) -> Demonstrations:
+def read_text_table(path: Path, columns: Columns) -> Table:
+    by_position = any(isinstance(name, int) for name in listed(columns.get("observations")))
+
     def is_header(cells: list[str]) -> bool:
-        if any(
-            isinstance(name, int) for name in np.ravel(columns.get("observations", [])).tolist()
-        ):
+        filled = [cell for cell in cells if cell]
+        if by_position or len(filled) < 2 or _numeric_share(cells) > 0.5:
             return False
-        try:
-            found = find_columns(cells, "observations", columns)
-        except UserError:
-            return False
-        return bool(found) and sum(map(bool, cells)) > 1
+        return names_role(filled, "observations", columns)
 
-    table = TextTable(path, is_header)
-    return from_table(table.names, table.column, columns)
+    text, table = TextTable(path, is_header), Table()
+    for index, name in enumerate(text.names[: text.width + 1]):
+        if index == text.width and not name:
+            break
+        items = text.first_list(index)
+        shape = (text.rows, *([] if items is None else [len(items)]))
+        if name and name in table:
+            error = UserError(f"Two columns have the same name, {name!r}.")
+            table[name] = Deferred.failing(error, "(twice)")
+        unique = f"unnamed {index}" if not name or name in table else name
+        table[unique] = Deferred(partial(text.column, index), shape)
+    return table
 
 
-def read_text_matrix(path: Path) -> np.ndarray:
-    """A table that holds nothing but observations, or nothing but actions."""
+def read_text_matrix(path: Path, role: str) -> np.ndarray:
+    """A table that holds nothing but one role."""
     table = TextTable(path, lambda cells: False)
     names = [plain(name) for name in table.names[: table.width]]
     wanted = [
         i for i, name in enumerate(names) if not (IRRELEVANT.match(name) or name in NAMES["step"])
     ]
+    if len(names) == 1 and role not in ("observations", "actions"):
+        wanted = [0]
     if not wanted:
         raise UserError(
             f"No column holds data under the header {table.names}. Keep one header row."
         )
-    return np.column_stack([table.column(index, "observations") for index in wanted])
+    return np.column_stack([table.column(index, role) for index in wanted])

@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from corgail_lightning.core.errors import UserError
-from corgail_lightning.demos.arrays import Columns
-from corgail_lightning.demos.demonstrations import Demonstrations
-from corgail_lightning.demos.formats.python import read_python
+from corgail_lightning.demos.formats.pickles import foreign
 from corgail_lightning.demos.storage import refuse_oversized
 
 
 def _numeric_array_parts() -> list[Any]:
     """What rebuilding a NumPy array of numbers takes, under the names of NumPy 1 and 2."""
-    rebuild = np.empty(0).__reduce__()[0]
-    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
+    rebuilders = np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0]
+    names = [
+        (rebuild, f"numpy.{core}.multiarray.{rebuild.__name__}")  # type: ignore[union-attr]
+        for rebuild in rebuilders
+        for core in ("core", "_core")
+    ]
     return [*names, np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bBhHiIlLqQefd"}]
 
 
-def read_torch_file(path: Path, limit: int | None, columns: Columns) -> Demonstrations:
+def read_torch_file(path: Path) -> Any:
     import torch
 
     refuse_oversized(path.stat().st_size)
@@ -30,10 +31,6 @@ def read_torch_file(path: Path, limit: int | None, columns: Columns) -> Demonstr
             refuse_oversized(sum(member.file_size for member in archive.infolist()))
     try:
         with torch.serialization.safe_globals(_numeric_array_parts()):
-            contents = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as error:
-        raise UserError(
-            "This file is damaged, or holds more than tensors and arrays of numbers. Other objects "
-            "could run code, and are never loaded."
-        ) from error
-    return read_python(contents, columns)
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise foreign("more than tensors and arrays of numbers, or is damaged") from error
