@@ -36,7 +36,7 @@ class BatchedPool(RestartingPool):
     def __init__(self, lease: Lease, observations: Space, actions: Space, order: Order) -> None:
         self._lease, self._env, self._token = lease, lease.env, object()
         cuts = order.cuts
-        self._partial = self._resets_some()
+        self._partial = self.staggers = self._resets_some()
         if not self._partial:  # Then its episodes cannot be staggered.
             cuts = Cuts(np.full(order.size, cuts.later), cuts.later)
         super().__init__(observations, cuts)

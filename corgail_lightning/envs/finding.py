@@ -22,13 +22,13 @@ from corgail_lightning.envs.running_statistics import check_wrappers
 from corgail_lightning.envs.supplier import Supplier
 from corgail_lightning.envs.wrapping import Wrapper
 
-# Ids that a package registers when it is imported: their pattern, its module, and its name for pip.
+# Ids that a package registers when it is imported: their pattern, its module, and what pip needs.
 FAMILIES = (
     (r"ALE/.*|\w+NoFrameskip-v\d", "ale_py", "ale-py"),
     (
         r"(Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen)[\w-]*",
         "gymnasium_robotics",
-        "gymnasium-robotics",
+        'gymnasium-robotics "mujoco<3.12"',  # Its 1.4.2 fails an assertion with later ones.
     ),
 )
 KINDS = "a gymnasium.Env or VectorEnv, a Stable-Baselines3 VecEnv or a TorchRL EnvBase"
@@ -170,21 +170,26 @@ def _refuse_repeated(maker: Maker, first: Any) -> None:
 def _explained(make: Callable[[], Any], name: str) -> Any:
     try:
         return make()
-    except (gym.error.Error, ImportError, TypeError) as error:
+    except (gym.error.Error, ImportError, TypeError, AssertionError) as error:
         if advice := _advice(name, error):
             raise UserError(advice) from error
+        if isinstance(error, AssertionError):
+            raise
         raise UserError(f"The environment {name!r} could not be made: {error}") from error
 
 
 def _advice(name: str, error: Exception) -> str | None:
     module, _, bare = name.rpartition(":")
     unknown = isinstance(error, gym.error.NameNotFound | gym.error.NamespaceNotFound)
-    for pattern, home, package in FAMILIES:
+    for pattern, home, packages in FAMILIES:
         if not re.fullmatch(pattern, bare):
             continue
-        install = "" if find_spec(home) else f"Run `pip install {package}`. "
-        if (unknown and not module) or (module == home and install):
-            return f"{bare} comes with {package}. {install}Name it with its module: {home}:{bare}"
+        install = f"Run `pip install {packages}`."
+        if unknown and not module:
+            first = "" if find_spec(home) else f" {install}"
+            return f"{bare} is registered by {home}.{first} Name it with its module: {home}:{bare}"
+        if module == home and isinstance(error, ImportError | AssertionError):
+            return f"The environment {name!r} could not be made: {error!r}. {install}"
     if not unknown:
         return None
     hint = did_you_mean(bare, [*gym.registry, *procgen.TIME_LIMITS])

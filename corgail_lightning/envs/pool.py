@@ -29,6 +29,13 @@ class Step(NamedTuple):
         done = self.terminated | self.truncated
         return done if self.idle is None else done | self.idle
 
+    @property
+    def reached(self) -> np.ndarray:
+        """The observation that each action led to."""
+        reached = self.observation.copy()
+        reached[self.terminated | self.truncated] = self.final_observation
+        return reached
+
     def rows(self, kept: np.ndarray) -> "Step":
         """The step of the environments where the mask `kept` is set."""
         finals = self.final_observation[kept[self.terminated | self.truncated]]
@@ -43,6 +50,7 @@ class Pool(ABC):
     """A batch of environments."""
 
     idles = False  # Whether a step can be spent on a restart.
+    staggers = True  # Whether it may cut first episodes short, to spread their phases.
 
     def __init__(self, size: int) -> None:
         self.size = size

@@ -22,7 +22,8 @@ def push_history(history: np.ndarray, observation: np.ndarray, first: np.ndarray
 class StackedPool(Pool):
     def __init__(self, pool: Pool, frames: int) -> None:
         super().__init__(pool.size)
-        self._pool, self._frames, self.idles = pool, frames, pool.idles
+        self._pool, self._frames = pool, frames
+        self.idles, self.staggers = pool.idles, pool.staggers
 
     @property
     def interrupted(self) -> bool:

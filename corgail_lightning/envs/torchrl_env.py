@@ -1,79 +1,124 @@
 """A pool as a TorchRL environment."""
 
-from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.data import Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
-from corgail_lightning.envs.pool import Pool
+from corgail_lightning.envs.pool import Pool, Step
+from corgail_lightning.envs.recent_episodes import RecentEpisodes
+from corgail_lightning.envs.supplier import episode_seeds
 
-RECENT_EPISODES = 100
+
+@dataclass
+class Aside:
+    """What `PoolEnv` keeps out of its tensordicts. It is apart, as a module's fields are slow."""
+
+    lean: bool = False
+    steps: list[Step] = field(default_factory=list)  # Those of a `lean` stretch.
+    last: Step | None = None  # Outside one.
+
+
+def _action_spec(space: Space, size: int) -> TensorSpec:
+    shape, dtype = (size, *space.shape), getattr(torch, space.dtype)
+    low, high = (torch.tensor(end).reshape(space.shape).expand(shape) for end in space.bounds)
+    if space.choices and not low.any():
+        return Categorical(space.choices, shape)
+    if low.isinf().any() or high.isinf().any():
+        return Unbounded(shape, dtype=dtype)
+    return Bounded(low.to(dtype), high.to(dtype), shape, dtype=dtype)
 
 
 class PoolEnv(EnvBase):
     """Observes the state, and whether it is the first of an episode.
 
-    The pool resets itself within a step, so this overrides `step_and_maybe_reset`. Final
-    observations are kept aside, which saves storing every next observation.
+    Over a pool that `idles`, it also observes whether the last step was only a restart.
     """
 
     def __init__(self, pool: Pool, observations: Space, actions: Space) -> None:
         super().__init__(batch_size=torch.Size([pool.size]))
-        self.pool = pool
+        self.pool, self.recent, self._aside = pool, RecentEpisodes(pool), Aside()
         self._shape = self.batch_size  # The property is slow.
-        self._ids = np.arange(pool.size)
-
-        def spec(space: Space) -> Unbounded:
-            return Unbounded((pool.size, *space.stacked_shape), dtype=getattr(torch, space.dtype))
-
+        self._ids, self.is_closed = np.arange(pool.size), False
+        shape, dtype = (pool.size, *observations.stacked_shape), getattr(torch, observations.dtype)
+        mark = Categorical(2, (pool.size,), dtype=torch.bool)
         self.observation_spec = Composite(
-            observation=spec(observations),
-            first=Categorical(2, (pool.size,), dtype=torch.bool),
+            {"observation": Unbounded(shape, dtype=dtype), "first": mark}
+            | ({"idle": mark.clone()} if pool.idles else {}),
             shape=self.batch_size,
         )
-        self.action_spec = spec(actions)
+        self.action_spec = _action_spec(actions, pool.size)
         self.reward_spec = Unbounded((pool.size, 1))
         flag = Categorical(2, (pool.size, 1), dtype=torch.bool)
         self.done_spec = Composite(
             done=flag, terminated=flag.clone(), truncated=flag.clone(), shape=self.batch_size
         )
-        self.latest: list[torch.Tensor] = []  # In a list, since setting attributes is slow here.
-        self.final_observations: list[np.ndarray] = []  # Ordered by time, then by environment.
-        self.recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._returns = np.zeros(pool.size)
-        self._in_first_episode = np.ones(pool.size, dtype=bool)
 
-    def _observe(self, observation: np.ndarray, first: np.ndarray) -> TensorDict:
-        self.latest[:] = [torch.from_numpy(observation)]
-        tensors = {"observation": self.latest[0], "first": torch.from_numpy(first)}
-        return TensorDict(tensors, self._shape)
+    def _observe(self, observation: np.ndarray, first: np.ndarray, idle: Any = None) -> TensorDict:
+        arrays = {"observation": observation, "first": first}
+        if self.pool.idles:
+            arrays["idle"] = np.zeros_like(first) if idle is None else idle
+        return TensorDict({key: torch.from_numpy(a) for key, a in arrays.items()}, self._shape)
+
+    def _advance(self, tensordict: TensorDictBase) -> tuple[Step, np.ndarray]:
+        step = self.pool.step(tensordict.get("action").numpy(force=True), self._ids)
+        self.recent.add(step, first := step.first)
+        return step, first
 
     def _reset(self, tensordict: TensorDictBase | None, **kwargs: Any) -> TensorDict:
+        """The pool has already restarted the environments that finished."""
+        asked = None if tensordict is None else tensordict.get("_reset", None)
+        step, self._aside.last = self._aside.last, None
+        if asked is not None:
+            wanted = asked.numpy().ravel()
+            if step is not None and (wanted == (step.terminated | step.truncated)).all():
+                return self._observe(step.observation, step.first)
+            if not wanted.all():
+                raise UserError("Reset all of the environments, or those that have just finished.")
+        self.recent.restart()
         return self._observe(self.pool.reset(), np.ones(self.pool.size, dtype=bool))
 
-    def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, TensorDict]:
-        step = self.pool.step(tensordict.get("action").cpu().numpy(), self._ids)
-        done = step.terminated | step.truncated
-        np.add(self._returns, step.reward, out=self._returns)
-        if done.any():
-            self.final_observations.append(step.final_observation)
-            staggered = step.truncated & self._in_first_episode  # These may be only part of one.
-            self.recent_returns.extend(self._returns[done & ~staggered].tolist())
-            self._returns[done] = 0
-            self._in_first_episode &= ~done
-        # One tensor, because each key costs the collector as much as a step of a light simulator.
-        columns = np.array([step.reward, step.terminated, step.truncated], np.float32).T
-        return tensordict.set("outcome", torch.from_numpy(columns)), self._observe(
-            step.observation, done
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        step, first = self._advance(tensordict)
+        self._aside.last, done = step, step.terminated | step.truncated
+        columns = {"reward": step.reward.astype(np.float32), "done": done}
+        columns |= {"terminated": step.terminated, "truncated": step.truncated}
+        return self._observe(step.reached, first & ~done, step.idle).update(
+            {key: torch.from_numpy(column)[:, None] for key, column in columns.items()}
         )
 
-    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
-        raise NotImplementedError("The pool resets within a step: call step_and_maybe_reset.")
+    @contextmanager
+    def lean(self) -> Iterator[list[Step]]:
+        """Inside, `step_and_maybe_reset` writes no "next" entry, and adds to this list instead.
+
+        Each key costs a collector as much as a step of a light simulator.
+        """
+        self._aside.lean, self._aside.steps = True, []
+        try:
+            yield self._aside.steps
+        finally:
+            self._aside.lean, self._aside.steps = False, []
+
+    def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, Any]:
+        if not self._aside.lean:
+            return super().step_and_maybe_reset(tensordict)
+        step, first = self._advance(tensordict)
+        self._aside.steps.append(step)
+        return tensordict, self._observe(step.observation, first, step.idle)
 
     def _set_seed(self, seed: int | None) -> None:
-        raise NotImplementedError("A pool takes its seed when it is made.")
+        if seed is not None:
+            self.pool.reseed(episode_seeds(seed, "training", self.pool.size)[:, None].tolist())
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if not self.is_closed:
+            self.pool.close()
+        super().close(raise_if_closed=raise_if_closed)

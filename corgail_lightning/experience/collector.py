@@ -1,6 +1,6 @@
 """The correlated rollout (Alg. 1) on a TorchRL collector."""
 
-from statistics import fmean
+import math
 
 import numpy as np
 import torch
@@ -8,13 +8,15 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.collectors import Collector
 
-from corgail_lightning.core.batch import Batch
-from corgail_lightning.envs import Pool
+from corgail_lightning.core.batch import Batch, take
+from corgail_lightning.envs import Pool, Step
 from corgail_lightning.envs.stacking import StackedPool
 from corgail_lightning.envs.torchrl_env import PoolEnv
 from corgail_lightning.experience.source import Rollout
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runtime.compiling import Compiler
+
+STRETCHES = 16  # A pool that idles is played in this many parts, and as many more as it needs.
 
 
 class _Actor:
@@ -54,7 +56,7 @@ class RolloutCollector:
     def __init__(
         self, agent: Agent, pool: Pool, steps: int, device: torch.device, compiler: Compiler
     ) -> None:
-        self._agent, self._device = agent, device
+        self._agent, self._device, self._steps = agent, device, steps
         if (frames := agent.blueprint.observations.frames) > 1:
             pool = StackedPool(pool, frames)
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
@@ -62,7 +64,7 @@ class RolloutCollector:
         self._collector = Collector(
             self.env,
             self._actor,
-            frames_per_batch=pool.size * steps,
+            frames_per_batch=pool.size * (math.ceil(steps / STRETCHES) if pool.idles else steps),
             trust_policy=True,
             track_traj_ids=False,
             use_buffers=False,
@@ -73,33 +75,60 @@ class RolloutCollector:
 
     @torch.no_grad()
     def collect(self) -> Rollout:
-        batch = next(self._batches)
-        reward, *flags = batch["outcome"].to(self._device).unbind(-1)
-        terminated, truncated = (flag.bool() for flag in flags)
-        played = {key: batch[key] for key in (*_Actor.in_keys, *_Actor.out_keys)}
-        played |= self._actor.take_history()
-        played |= {"terminated": terminated, "truncated": truncated}
-        played["next_observation"] = self._reached(played["observation"], terminated | truncated)
+        if self.env.pool.interrupted:  # Evaluation has used the same simulator.
+            self._collector.reset()
+        played, outcomes = self._play()
+        columns = np.array([(each.reward, each.terminated, each.truncated) for each in outcomes])
+        reward, *flags = self._moved(columns.astype(np.float32)).permute(1, 2, 0)
+        played |= {"terminated": flags[0].bool(), "truncated": flags[1].bool(), "reward": reward}
+        played["next_observation"] = self._reached(played["observation"], outcomes)
         steps = {key: value.flatten(0, 1) for key, value in played.items()}
+        if self.env.pool.idles:
+            real = _real(outcomes)
+            kept = real & (real.cumsum(1) <= self._steps)
+            steps = take(steps, self._moved(np.flatnonzero(kept)))
         distribution = self._agent.policy.distribution
         steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
-        return Rollout(steps, len(batch), reward.flatten())
+        env_reward = steps.pop("reward")
+        return Rollout(steps, self.env.pool.size, env_reward)
 
-    def _reached(self, observations: Tensor, done: Tensor) -> Tensor:
+    def _play(self) -> tuple[Batch, list[Step]]:
+        """[envs, time, ...], until each environment has made its steps. Restarts do not count."""
+        with self.env.lean() as outcomes:
+            played = self._stretch()
+            if self.env.pool.idles:
+                parts = [played]
+                while _real(outcomes).sum(1).min() < self._steps:
+                    parts.append(self._stretch())
+                played = {key: torch.cat([part[key] for part in parts], 1) for key in played}
+        return played | self._actor.take_history(), outcomes
+
+    def _stretch(self) -> Batch:
+        batch = next(self._batches)
+        return {key: batch[key] for key in (*_Actor.in_keys, *_Actor.out_keys)}
+
+    def _moved(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def _reached(self, observations: Tensor, outcomes: list[Step]) -> Tensor:
         """The observation after each step, which is the final one where an episode ended."""
-        latest = self.env.latest[0].to(self._device)
+        latest = self._moved(outcomes[-1].observation)
         reached = torch.cat([observations[:, 1:], latest[:, None]], dim=1)
-        if finals := self.env.final_observations:
-            times, envs = done.T.nonzero().unbind(1)
-            reached[envs, times] = torch.from_numpy(np.concatenate(finals)).to(self._device)
-            finals.clear()
+        times, envs = np.nonzero([each.terminated | each.truncated for each in outcomes])
+        if len(times):
+            finals = np.concatenate([each.final_observation for each in outcomes])
+            reached[self._moved(envs), self._moved(times)] = self._moved(finals)
         return reached
 
     def recent_statistics(self) -> dict[str, float]:
-        """Statistics of the latest episodes; none until one has ended."""
-        returns = self.env.recent_returns
-        return {"return_mean": fmean(returns)} if returns else {}
+        """`return_mean`, and `success_rate` if it is reported; none until an episode has ended."""
+        return self.env.recent.statistics()
 
     def close(self) -> None:
-        self._collector.shutdown()
-        self.env.pool.close()
+        self._collector.shutdown()  # It closes the environment.
+
+
+def _real(outcomes: list[Step]) -> np.ndarray:
+    """[envs, time]: False where a step was spent on a restart."""
+    idle = [np.zeros_like(each.terminated) if each.idle is None else each.idle for each in outcomes]
+    return ~np.stack(idle, 1)

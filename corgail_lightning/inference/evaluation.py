@@ -146,8 +146,7 @@ def record(
         for ids, observation, action, outcome in play(
             policy, env, episodes, seed, deterministic, purpose
         ):
-            reached = outcome.observation.copy()
-            reached[outcome.terminated | outcome.truncated] = outcome.final_observation
+            reached = outcome.reached
             for row, episode in enumerate(ids):
                 steps[episode].append((observation[row], action[row], outcome.reward[row]))
                 endings[episode] = reached[row].copy(), bool(outcome.terminated[row])

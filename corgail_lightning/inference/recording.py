@@ -9,7 +9,7 @@ import numpy as np
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.options import check_number
-from corgail_lightning.demos import Demonstrations, Episode
+from corgail_lightning.demos import Demonstrations
 from corgail_lightning.demos.formats.minari import write_minari
 from corgail_lightning.envs import EnvLike, EnvSource, WrapperLike
 from corgail_lightning.inference.evaluation import opened, record
@@ -37,17 +37,6 @@ def labeller(
         return player(batch, np.ones(len(batch), bool), np.arange(len(batch)))
 
     return label
-
-
-def record_controller(
-    controller: Predictor | Controller,
-    env: EnvSource,
-    count: int,
-    seed: int,
-    deterministic: bool | None = None,
-) -> list[Episode]:
-    """A function's episodes run one after another, so it may keep state."""
-    return record(controller, env, count, seed, deterministic)
 
 
 def record_demos(

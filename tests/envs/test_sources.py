@@ -137,7 +137,7 @@ def test_an_identity_is_the_same_in_every_process():
 @pytest.mark.parametrize(
     ("env", "advice"),
     [
-        ("FetchReach-v4", r"pip install gymnasium-robotics`.* gymnasium_robotics:FetchReach-v4"),
+        ("FetchReach-v4", r"pip install gymnasium-robotics .* gymnasium_robotics:FetchReach-v4"),
         ("ALE/Breakout-v5", r"pip install ale-py`.* ale_py:ALE/Breakout-v5"),
     ],
 )

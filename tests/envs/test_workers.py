@@ -18,7 +18,6 @@ def test_workers_change_nothing_but_where_the_steps_run():
         fit(small_module("CartPole-v1", "cartpole", rollout={"workers": n}, evaluation=evaluation))
         for n in (0, 3)
     )
-    shared.env.close()
     assert torch.equal(weights(alone), weights(shared))
     assert alone.last_evaluation == shared.last_evaluation
     assert not multiprocessing.active_children()
