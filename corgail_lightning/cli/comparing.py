@@ -5,7 +5,6 @@ import gc
 import itertools
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
 import time
@@ -28,8 +27,6 @@ def _run(trial: "Trial", threads: int) -> None:
     from corgail_lightning.cli.training import train
 
     torch.set_num_threads(threads)
-    if trial.run_dir.exists() and not (trial.run_dir / runs.LAST).exists():
-        shutil.rmtree(trial.run_dir)  # It stopped before its first checkpoint.
     started = time.perf_counter()
     train(trial.arguments())
     gc.collect()  # A module and its Trainer refer to each other, and hold the demonstrations.
@@ -64,11 +61,12 @@ def experiment(arguments: list[str]) -> None:
     check_number("--threads", threads, 1)
     from corgail_lightning.experiments.measures import MEASURES
     from corgail_lightning.experiments.plan import read_experiment
-    from corgail_lightning.experiments.tables import write_tables
+    from corgail_lightning.experiments.tables import table_paths, write_tables
 
     plan = read_experiment(find_config(options.config), options.runs, presets())
     for name in set(plan.measures) - MEASURES.keys():
         raise UserError(f"There is no measure {name!r}.{did_you_mean(name, MEASURES)}")
+    table_paths(plan, options.out)  # Refuse a folder that will not do before training.
     pending = {trial.run_dir: trial for trial in plan.trials if not trial.finished}
     print(f"{len(pending)} of {len(plan.trials)} runs are still to do.", flush=True)
     if options.jobs == 1:
@@ -85,6 +83,7 @@ def report(arguments: list[str]) -> None:
     parser.add_argument("runs", nargs="+", type=Path, help="run directories, or folders of them")
     parser.add_argument("--out", type=Path, help="a .png, .pdf or .svg; default: a new report.png")
     options = parser.parse_args(arguments)
+    from corgail_lightning.experiments import grouping
     from corgail_lightning.experiments import report as reporting
 
     names = itertools.chain(["report.png"], (f"report-{n}.png" for n in itertools.count(2)))
@@ -92,7 +91,9 @@ def report(arguments: list[str]) -> None:
     if out.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UserError(f"The figure's name must end in .png, .pdf or .svg: {out}")
     runs.refuse_existing(out)
-    groups = reporting.group_runs(reporting.read_runs(options.runs))
+    groups = grouping.group_runs(grouping.read_runs(options.runs))
     reporting.draw_report(groups, out)
     print(reporting.comparison_table(groups))
     print(f"\nLast checkpoints; ± is a 95% interval across seeds. The curves are in {out}")
+    for folder in grouping.without_summary(options.runs):
+        print(f"Left out, because it is still going or was killed: {folder}")

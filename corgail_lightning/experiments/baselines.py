@@ -5,7 +5,8 @@ from copy import deepcopy
 import numpy as np
 
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.inference.evaluation import Predictor, evaluate
+from corgail_lightning.inference.evaluation import evaluate
+from corgail_lightning.inference.predictors import Predictor
 
 RIGHT_AND_JUMP = 8  # Procgen's action for the keys RIGHT and UP.
 

@@ -1,7 +1,8 @@
 """What an experiment can measure in a finished run. Each measure gives the rows of one table."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 import torch
 
 from corgail_lightning import runs
-from corgail_lightning.demos import fit_to_environment, load_demos
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.demos import Demonstrations, fit_to_environment, load_demos
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.circle import circle_distances, circle_report
 from corgail_lightning.envs.hanging import arrival_sides
@@ -18,7 +20,7 @@ from corgail_lightning.inference.evaluation import evaluate, record
 from corgail_lightning.inference.trained_policy import TrainedPolicy, policy_from_checkpoint
 from corgail_lightning.networks.mediator import code_log_density
 from corgail_lightning.runtime.seeding import seeded
-from corgail_lightning.storage.checkpoints import read_checkpoint
+from corgail_lightning.storage.checkpoints import read_checkpoint, require_trusted
 
 Rows = list[dict[str, Any]]
 
@@ -28,11 +30,28 @@ MODE_EPISODES, CIRCLE_PATHS = 300, 12
 MEDIATOR_EPISODES, MEDIATOR_STEPS = 32, 60
 
 
-def _open(checkpoint_path: Path, **env_kwargs: Any) -> tuple[TrainedPolicy, EnvSource]:
-    checkpoint = read_checkpoint(checkpoint_path)
+def stored_env(checkpoint: dict[str, Any], **env_kwargs: Any) -> EnvSource:
+    """The run's own environment, with its wrappers. The caller closes it."""
     saved = checkpoint["hyper_parameters"]
-    env = EnvSource(saved["env"], saved["env_kwargs"] | env_kwargs)
-    return policy_from_checkpoint(checkpoint), env
+    if saved["env"] is None:
+        raise UserError("A measure needs the run's environment, but the run names none.")
+    require_trusted(checkpoint, "env", "env_kwargs", "wrappers")
+    env = EnvSource(saved["env"], saved["env_kwargs"] | env_kwargs, saved.get("wrappers"))
+    env.parallel = saved["rollout"]["num_envs"]  # As in the run's own evaluations.
+    return env
+
+
+@contextmanager
+def _open(checkpoint_path: Path, **env_kwargs: Any) -> Iterator[tuple[TrainedPolicy, EnvSource]]:
+    checkpoint = read_checkpoint(checkpoint_path)
+    with closing(stored_env(checkpoint, **env_kwargs)) as env:
+        yield policy_from_checkpoint(checkpoint), env
+
+
+def _stored_demos(saved: dict[str, Any]) -> Demonstrations:
+    """All that the run could draw on."""
+    episodes = saved.get("demo_episodes")
+    return load_demos(saved["demos"], None, saved["demo_columns"], episodes=episodes)
 
 
 def _summary(run_dir: Path) -> dict[str, Any]:
@@ -42,24 +61,27 @@ def _summary(run_dir: Path) -> dict[str, Any]:
 def summary(run_dir: Path) -> Rows:
     """The last checkpoint's results."""
     names = ("env_steps", "demo_return_mean", "eval/return_mean", "eval/return_standard_error")
-    found = _summary(run_dir).items()
-    return [{key: value for key, value in found if key in names or key.startswith("r_distance/")}]
+    starts = (*names, "finished", "eval/success_rate", "r_distance/", "held_out/", "export/")
+    return [{key: value for key, value in _summary(run_dir).items() if key.startswith(starts)}]
 
 
 def selection(run_dir: Path) -> Rows:
     """The true return of best.ckpt beside that of last.ckpt, on the same episodes."""
     found = _summary(run_dir)
+    if "eval/return_mean" not in found or found["best_round"] is None:
+        return []
     best = last = found["eval/return_mean"]
     if found["best_round"] != found["round"]:
-        best = evaluate(*_open(run_dir / runs.BEST), found["eval/episodes"])["return_mean"]
+        with _open(run_dir / runs.BEST) as (policy, env):
+            best = evaluate(policy, env, found["eval/episodes"])["return_mean"]
     return [{"best_at": found["best_round"] / found["round"], "best": best, "last": last}]
 
 
 def evaluations(run_dir: Path) -> Rows:
-    """Return and R-distance at each evaluation."""
-    names = ("env_steps", "eval/return_mean", "r_distance/kernel_training")
-    rows = runs.read_metrics(run_dir)
-    return [{name: row[name] for name in names} for row in rows if "eval/return_mean" in row]
+    """Return, success and R-distance at each evaluation."""
+    names = ("env_steps", "eval/return_mean", "eval/success_rate", "r_distance/kernel_training")
+    rows = [row for row in runs.read_metrics(run_dir) if "eval/return_mean" in row]
+    return [{name: row[name] for name in names if name in row} for row in rows]
 
 
 def _curves(*names: str) -> Callable[[Path], Rows]:
@@ -84,13 +106,11 @@ def sampling(run_dir: Path) -> Rows:
     It bounds the generalisation gap of every policy, which is how Theorem 1 of Chen et al. is
     proved. A run sees one draw of episodes; this averages over many, with replacement.
     """
-    saved = read_checkpoint(run_dir)["hyper_parameters"]
-    env, source = (
-        EnvSource(saved["env"], saved["env_kwargs"]),
-        load_demos(saved["demos"], None, saved["demo_columns"]),
-    )
-    source = fit_to_environment(source, env)
-    meter = DistanceMeter.of_demos(env.observations, env.actions, source, None)
+    checkpoint = read_checkpoint(run_dir)
+    demos = _stored_demos(checkpoint["hyper_parameters"])
+    with closing(stored_env(checkpoint)) as env:
+        source = fit_to_environment(demos, env, checks=False)
+    meter = DistanceMeter.of_demos(env.observations, env.actions, source)
     means = torch.stack([meter.mean_features(source[i : i + 1]) for i in range(len(source))])
     lengths, count = torch.from_numpy(source.lengths).float(), _summary(run_dir)["demos"]
     with seeded(0):
@@ -102,9 +122,9 @@ def sampling(run_dir: Path) -> Rows:
 
 def _played(run_dir: Path, episodes: int, style: int | None = None) -> np.ndarray:
     """Observations, [episodes, time, size], in a task whose episodes have one length."""
-    policy, env = _open(run_dir / runs.LAST)
-    policy.style = style
-    played = record(policy, env, episodes, purpose="evaluation")
+    with _open(run_dir / runs.LAST) as (policy, env):
+        policy.style = style
+        played = record(policy, env, episodes, purpose="evaluation")
     return np.stack([episode.observations[1:] for episode in played])
 
 
@@ -134,7 +154,7 @@ def modes(run_dir: Path) -> Rows:
     if saved["env"] not in _MODES:
         return []
     mode_of, known = _MODES[saved["env"]]
-    demos, free = load_demos(saved["demos"]), _played(run_dir, MODE_EPISODES)
+    demos, free = _stored_demos(saved), _played(run_dir, MODE_EPISODES)
     shown = mode_of(demos.observations.reshape(len(demos), -1, demos.observations.shape[-1]))
     obeyed = 0.0
     for number, style in enumerate(styles):
@@ -161,14 +181,15 @@ def mediator(run_dir: Path) -> Rows:
     """
     rows = []
     for mode in ("easy", "hard"):
-        policy, env = _open(run_dir / runs.LAST, distribution_mode=mode)
-        agent = policy.agents[0]
-        if agent.mediator is None:
-            return []
+        with _open(run_dir / runs.LAST, distribution_mode=mode) as (policy, env):
+            agent = policy.agents[0]
+            if agent.mediator is None:
+                return []
+            played = record(policy, env, MEDIATOR_EPISODES, purpose="evaluation")
         table = np.full((MEDIATOR_EPISODES, MEDIATOR_STEPS + 1), np.nan)
         with seeded(0):
             noise = torch.randn(1024, 1, agent.blueprint.code_size)
-        for index, episode in enumerate(record(policy, env, len(table), purpose="evaluation")):
+        for index, episode in enumerate(played):
             steps = min(len(episode.actions) - 1, table.shape[1])
             features = agent.policy.features(torch.from_numpy(episode.observations[1 : steps + 1]))
             previous = agent.policy.codec(torch.from_numpy(episode.actions[:steps]))

@@ -1,76 +1,39 @@
 """Learning curves and a comparison table, across seeds."""
 
-import json
 import math
-from collections import defaultdict
+import re
+import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import yaml
 
-from corgail_lightning import runs
-from corgail_lightning.core.errors import UserError
+from corgail_lightning.experiments.grouping import NO_SIMULATOR, Groups, Run
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CONFIDENCE = 0.95
 RESAMPLES = 10_000
-
-
-@dataclass(frozen=True)
-class Run:
-    options: dict[str, Any]  # Flattened, and without what differs between seeds of one setting.
-    summary: dict[str, Any]
-    metrics: list[runs.Row]
-
-
-def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        nested = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat
-
-
-def read_runs(paths: Sequence[Path]) -> list[Run]:
-    """The runs in or under each path."""
-    folders: dict[Path, None] = {}
-    for path in paths:
-        if not (found := sorted(path.rglob(runs.SUMMARY))):
-            raise UserError(f"{path} holds no completed run: there is no {runs.SUMMARY} under it.")
-        folders |= {summary.parent.resolve(): None for summary in found}
-    return [_read_run(folder) for folder in folders]
-
-
-def _read_run(folder: Path) -> Run:
-    try:
-        config = yaml.safe_load((folder / runs.CONFIG).read_bytes())
-        options = _flatten(config["model"])
-        if callbacks := config.get("trainer", {}).get("callbacks"):
-            options["callbacks"] = callbacks
-        summary = json.loads((folder / runs.SUMMARY).read_bytes())
-        return Run(options, summary, runs.read_metrics(folder))
-    except (OSError, ValueError, KeyError, TypeError, yaml.YAMLError) as error:
-        raise UserError(f"The run in {folder} is incomplete or damaged: {error}") from error
-
-
-def group_runs(found: Sequence[Run]) -> dict[tuple[str, str], list[Run]]:
-    """Runs that differ only in seed, by environment and by a label that tells the groups apart."""
-    groups = defaultdict(list)
-    for run in found:
-        kind = run.summary["env"], run.summary["algorithm"]
-        peers = [peer for peer in found if (peer.summary["env"], peer.summary["algorithm"]) == kind]
-        differences = [
-            f"{name}={value}"
-            for name, value in run.options.items()
-            if any(peer.options.get(name) != value for peer in peers)
-        ]
-        groups[kind[0], " ".join([kind[1], *differences])].append(run)
-    return dict(sorted(groups.items()))
+RETURN, SUCCESS, CLONING_LOSS = "eval/return_mean", "eval/success_rate", "held_out/cloning_loss"
+# A heading: the summary's entry, and its decimal places.
+COLUMNS = {
+    "return": (RETURN, 2),
+    "success rate": (SUCCESS, 2),
+    "demonstrations": ("demo_return_mean", 2),
+    "R-distance, held out": ("r_distance/kernel_held_out", 3),
+    "cloning loss, held out": (CLONING_LOSS, 3),
+    "steps/s": ("steps_per_second", 0),
+}
+_ONLY_IF_MEASURED = (SUCCESS, CLONING_LOSS)
+# A summary's entry: the metric that shows its course, what that is drawn against, and its name.
+_PANELS = {
+    RETURN: ("train/return_mean", "env_steps", "return of training episodes"),
+    SUCCESS: (SUCCESS, "env_steps", "success rate in evaluation"),
+    CLONING_LOSS: (CLONING_LOSS, "round", "cloning loss, held out"),
+}
+_MARKERS = "osD^vPX"
 
 
 def bootstrap_interval(values: np.ndarray) -> tuple[float, float]:
@@ -91,9 +54,15 @@ def mean_and_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, t.ppf((1 + CONFIDENCE) / 2, count - 1) * error
 
 
+def _as_text(cell: str) -> str:
+    """One line, in which Markdown and terminals find nothing to act on."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in cell)
+    return re.sub(r"[\\|<*`]|(?<=\])\(", r"\\\g<0>", " ".join(printable.split()))
+
+
 def format_table(rows: Sequence[Sequence[str]]) -> str:
     """Aligned Markdown, with the first row as its header."""
-    cells = [[" ".join(cell.replace("|", r"\|").split()) for cell in row] for row in rows]
+    cells = [list(map(_as_text, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
@@ -106,47 +75,83 @@ def format_mean(values: Sequence[float | None], digits: int) -> str:
     return f"{mean:,.{digits}f}" + (f" ± {interval:,.{digits}f}" if len(values) > 1 else "")
 
 
-def comparison_table(groups: dict[tuple[str, str], list[Run]]) -> str:
+def _values(group: Sequence[Run], key: str) -> list[Any]:
+    return [run.summary.get(key) for run in group]
+
+
+def _measured(groups: Groups, key: str) -> bool:
+    return any(key in run.summary for group in groups.values() for run in group)
+
+
+def comparison_table(groups: Groups) -> str:
     columns = {
-        "return": ("eval/return_mean", 2),
-        "demonstrations": ("demo_return_mean", 2),
-        "R-distance, held out": ("r_distance/kernel_held_out", 3),
-        "steps/s": ("steps_per_second", 0),
+        heading: (key, digits)
+        for heading, (key, digits) in COLUMNS.items()
+        if key not in _ONLY_IF_MEASURED or _measured(groups, key)
     }
     rows = [["environment", "method", "runs", "steps", *columns]]
     for (env, label), group in groups.items():
-        steps = f"{min(run.summary['env_steps'] for run in group):,}"
-        cells = [format_mean([r.summary.get(key) for r in group], d) for key, d in columns.values()]
-        rows.append([env, label, str(len(group)), steps, *cells])
+        cells = [format_mean(_values(group, key), digits) for key, digits in columns.values()]
+        rows.append([env, label, str(len(group)), f"{min(_values(group, 'env_steps')):,}", *cells])
     return format_table(rows)
 
 
-def draw_curve(axes: "Axes", curves: Sequence[np.ndarray], label: str) -> None:
+def _plain(label: str) -> str:
+    return textwrap.fill(label, 70).replace("$", r"\$")
+
+
+def draw_curve(axes: "Axes", curves: Sequence[np.ndarray], label: str, **style: Any) -> None:
     """The mean of some [points, 2] curves with its interval, over the range that they share."""
     start, stop = max(c[0, 0] for c in curves), min(c[-1, 0] for c in curves)
-    steps = np.linspace(start, stop, 200)
+    steps = np.linspace(min(start, stop), stop, 200)
     mean, interval = mean_and_interval(np.stack([np.interp(steps, *curve.T) for curve in curves]))
-    (line,) = axes.plot(steps, mean, label=label.replace("$", r"\$"))
+    (line,) = axes.plot(steps, mean, label=_plain(label), **style)
     axes.fill_between(steps, mean - interval, mean + interval, color=line.get_color(), alpha=0.15)
 
 
-def draw_report(groups: dict[tuple[str, str], list[Run]], path: Path) -> None:
+def _draw_group(axes: "Axes", group: Sequence[Run], label: str, key: str, number: int) -> None:
+    """Each group has its own colour and marker, placed so that equal lines both show."""
+    y, x, _ = _PANELS[key]
+    style: dict[str, Any] = {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]}
+    first = 10 + 23 * number % 90
+    curves = [[(row[x], row[y]) for row in run.metrics if y in row and row[x]] for run in group]
+    if all(curves):
+        draw_curve(axes, list(map(np.array, curves)), label, markevery=(first, 100), **style)
+    elif None not in (scores := _values(group, key)):  # Cloning takes no environment steps.
+        level, label = np.mean(scores), _plain(f"{label}: final evaluation")
+        axes.axhline(level, linestyle="--", color=style["color"])
+        across = axes.get_yaxis_transform()
+        spots = [first / 200, first / 200 + 0.5]
+        axes.plot(spots, [level] * 2, linestyle="--", transform=across, label=label, **style)
+
+
+def _draw_demonstrators(axes: "Axes", groups: Groups) -> None:
+    scores = {run.summary.get("demo_return_mean") for group in groups.values() for run in group}
+    known = [score for score in scores if score is not None]
+    for number, score in enumerate(sorted(known, reverse=True)):
+        dots = (0, (1, 1 + 2 * number))
+        axes.axhline(score, color="black", linestyle=dots, label=f"demonstrations: {score:,.2f}")
+
+
+def draw_report(groups: Groups, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    envs = list(dict.fromkeys(env for env, _ in groups))
-    figure = Figure(figsize=(7, 4 * len(envs)), layout="constrained")
-    panels = dict(zip(envs, figure.subplots(len(envs), squeeze=False)[:, 0], strict=True))
-    name = "train/return_mean"
-    for (env, label), group in groups.items():
-        axes = panels[env]
-        curves = [[(r["env_steps"], r[name]) for r in run.metrics if name in r] for run in group]
-        if all(curves):
-            draw_curve(axes, [np.array(curve) for curve in curves], label)
-        else:  # Cloning takes no environment steps.
-            level = np.mean([run.summary.get("eval/return_mean", np.nan) for run in group])
-            axes.axhline(level, linestyle="--", color="grey", label=label.replace("$", r"\$"))
-        axes.set(xlabel="environment steps", ylabel="return of training episodes")
-        axes.set_title(env, parse_math=False)
-        axes.legend()
+    panels = []
+    for env in dict.fromkeys(env for env, _ in groups):
+        own = {name: group for name, group in groups.items() if name[0] == env}
+        keys = [CLONING_LOSS if env == NO_SIMULATOR else RETURN]
+        panels += [(env, own, key) for key in keys + [SUCCESS] * _measured(own, SUCCESS)]
+    heights = [4 + 0.3 * len(own) for _, own, _ in panels]  # The legends go underneath.
+    figure = Figure(figsize=(7, sum(heights)), layout="constrained")
+    grid = figure.subplots(len(panels), squeeze=False)[:, 0]
+    for axes, (env, own, key) in zip(grid, panels, strict=True):
+        for number, ((_, label), group) in enumerate(own.items()):
+            _draw_group(axes, group, label, key, number)
+        if key == RETURN:
+            _draw_demonstrators(axes, own)
+        _, x, name = _PANELS[key]
+        axes.set(xlabel=x.replace("env_", "environment "), ylabel=name, title=_plain(env))
+        if axes.lines:
+            axes.legend(loc="upper left", bbox_to_anchor=(0, -0.15), frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=120)

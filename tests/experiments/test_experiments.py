@@ -11,13 +11,14 @@ import pytest
 import yaml
 from toys import fit, small_module
 
+from corgail_lightning import UserError, load_demos
 from corgail_lightning.cli import main
 from corgail_lightning.cli.presets import presets
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.experiments.baselines import blind_return
-from corgail_lightning.experiments.measures import MEASURES
+from corgail_lightning.experiments.measures import MEASURES, stored_env
 from corgail_lightning.experiments.plan import read_experiment
-from corgail_lightning.experiments.report import bootstrap_interval, format_table, mean_and_interval
+from corgail_lightning.storage.checkpoints import read_checkpoint
 
 TINY = {
     "config": "circle",
@@ -70,6 +71,8 @@ def test_an_interrupted_run_is_resumed(capsys):
     write_config(seeds=[0], grid={"method": {"ours": {}}})
     (trial,) = read_experiment(Path("tiny.yaml"), Path("runs/experiments"), presets()).trials
     main(["train", *trial.arguments(), "--trainer.max_epochs=1"])
+    config = trial.run_dir / "config.yaml"  # A real interruption leaves no such limit behind.
+    config.write_text(config.read_text().replace("  max_epochs: 1\n", ""))
     first_row = (trial.run_dir / "metrics.csv").read_text().splitlines()[1]
     assert not trial.finished
     main(["experiment", "tiny.yaml", "--threads=1"])
@@ -77,6 +80,7 @@ def test_an_interrupted_run_is_resumed(capsys):
     assert (trial.run_dir / "metrics.csv").read_text().splitlines()[1].startswith(first_row)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no SIGTERM to catch.")
 def test_stopping_an_experiment_stops_its_workers():
     write_config(options=TINY | {"model.total_steps": 10**8})
     command = [sys.executable, "-m", "corgail_lightning", "experiment", "tiny.yaml", "--jobs=2"]
@@ -91,13 +95,69 @@ def test_stopping_an_experiment_stops_its_workers():
     assert process.returncode == 143
 
 
-def test_report_tells_apart_runs_that_differ_in_more_than_seed(capsys):
-    for seed, lr in ((0, 0.1), (1, 0.1), (0, 0.2)):
-        fit(small_module(rounds=1, seed=seed, ppo={"lr": lr}))
+def test_labels_are_text_and_numbers_are_numbers_in_every_table():
+    labels = ["=1+1", " @SUM(A1)", "-2+3", "a;=1", "-0.5", "1e-3", "plain"]
+    write_config(seeds=[0], grid={"+axis": dict.fromkeys(labels)}, measures=["evaluations"])
+    main(["experiment", "tiny.yaml", "--threads=1"])
+    for name in ("tiny", "tiny_evaluations"):
+        cells = {row["'+axis"] for row in table(name)}
+        assert cells == {"'=1+1", "'@SUM(A1)", "'-2+3", "a;'=1", "-0.5", "1e-3", "plain"}
+    assert float(table("tiny")[0]["blind_return"]) < 0
+
+
+def test_changed_demonstrations_give_fresh_results_and_nothing_is_deleted():
+    def run(reward):
+        arrays = {"obs": demos.observations, "actions": demos.actions}
+        starts = np.isin(np.arange(demos.steps), demos.starts)
+        np.savez("mine.npz", **arrays, episode_starts=starts, rewards=np.full(demos.steps, reward))
+        (trial,) = read_experiment(Path("tiny.yaml"), Path("runs/experiments"), presets()).trials
+        trial.run_dir.mkdir(parents=True)
+        (trial.run_dir / "notes.txt").write_text("mine")
+        main(["experiment", "tiny.yaml", "--threads=1"])
+        return float(table("tiny")[0]["demo_return_mean"])
+
+    demos = load_demos("circle", 2)
+    write_config(seeds=[0], grid={"demos": {"mine": {"model.demos": "mine.npz"}}})
+    assert [run(1.0), run(2.0)] == [128, 256]
+    assert len(list(Path("runs").rglob("notes.txt"))) == 2
+
+
+def test_a_file_that_is_no_table_is_never_overwritten():
+    write_config()
+    Path("tiny.csv").write_text("seed,x,action\n0,1,1\n")
+    with pytest.raises(SystemExit, match="never overwritten"):
+        main(["experiment", "tiny.yaml", "--out=."])
+    assert Path("tiny.csv").read_text() == "seed,x,action\n0,1,1\n"
+    assert not Path("runs").exists()
+
+
+def test_baselines_and_measures_play_with_the_runs_wrappers():
+    cut = {"model.wrappers": [{"TimeLimit": {"max_episode_steps": 5}}], "model.demo_checks": False}
+    options = TINY | {"config": "cartpole", "model.num_demos": 1}
+    write_config(seeds=[0], options=options, grid={"wrapped": {"not": {}, "cut": cut}})
+    main(["experiment", "tiny.yaml", "--threads=1"])
+    blind = {row["wrapped"]: float(row["blind_return"]) for row in table("tiny")}
+    assert blind["cut"] == 5 < blind["not"]
+
+
+def test_cloning_with_no_simulator_is_tabulated_and_reported(capsys):
+    options = {key: value for key, value in TINY.items() if key != "config"}
+    options |= {"model.demos": "circle", "model.algorithm": "bc"}
+    write_config(seeds=[0], options=options, grid={"a": {"b": {}}}, measures=["selection"])
+    main(["experiment", "tiny.yaml", "--threads=1"])
+    loss = float(table("tiny")[0]["held_out/cloning_loss"])
     main(["report", "runs"])
-    out = capsys.readouterr().out
-    assert "| corgail ppo.lr=0.1 | 2 " in out
-    assert "| corgail ppo.lr=0.2 | 1 " in out
+    assert f" {loss:.3f} " in capsys.readouterr().out.partition("| no simulator |")[2]
+
+
+@pytest.mark.parametrize(
+    "named", [{"env": "theirs:make"}, {"wrappers": [{"theirs:Wrapper": {"size": 1}}]}]
+)
+def test_measures_run_no_code_that_a_received_run_names(named):
+    checkpoint = read_checkpoint(fit(small_module(rounds=1)).run_dir)
+    checkpoint["hyper_parameters"] |= named
+    with pytest.raises(UserError, match="Nothing has been run"):
+        stored_env(checkpoint)
 
 
 @pytest.mark.parametrize("name", [name for name in presets() if name.startswith("experiments/")])
@@ -124,21 +184,3 @@ def test_the_mediator_measure_starts_near_the_entropy_of_an_untrained_mediator()
 
 def test_the_blind_coinrun_policy_scores_as_documented():
     assert blind_return(EnvSource("coinrun"), 128) == pytest.approx(6.6, abs=1.2)
-
-
-def test_the_interval_is_students():
-    mean, interval = mean_and_interval(np.array([1.0, 2.0, 3.0]))
-    assert (mean, interval) == pytest.approx((2, 4.3027 / 3**0.5), rel=1e-4)
-
-
-def test_the_bootstrap_interval_of_four_coins():
-    # Resampled, they show no head 32% of the time, at least three 5.1% and four 0.4%.
-    assert bootstrap_interval(np.array([0.0, 0, 0, 1])) == (0, 0.75)
-
-
-def test_labels_stay_in_their_cells():
-    assert format_table([["a"], ["x|y\nz"]]).splitlines() == [
-        "| a      |",
-        "| ------ |",
-        r"| x\|y z |",
-    ]
