@@ -2,6 +2,7 @@
 seeds: [0, 1, 2, 3, 4]
 options:
   trainer.logger: false
+  model.evaluation.actions: sampled
   model.evaluation.video: false
   model.evaluation.times: 1
 grid:

@@ -2,6 +2,7 @@
 seeds: [0, 1, 2]
 options:
   trainer.logger: false
+  model.evaluation.actions: sampled
   model.evaluation: {times: 5, final_episodes: 50, video: false}
   config: hopper
 grid:

@@ -2,6 +2,7 @@
 seeds: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
 options:
   trainer.logger: false
+  model.evaluation.actions: sampled
   model.num_demos: 1
   model.evaluation: {times: 20, episodes: 30, video: false}
 grid:

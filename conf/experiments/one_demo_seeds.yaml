@@ -2,6 +2,7 @@
 seeds: [5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24]
 options:
   trainer.logger: false
+  model.evaluation.actions: sampled
   model.evaluation: {times: 1, video: false}
   config: pendulum
   model.num_demos: 1

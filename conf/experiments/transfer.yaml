@@ -2,6 +2,7 @@
 seeds: [0]
 options:
   trainer.logger: false
+  model.evaluation.actions: sampled
   model.evaluation.video: false
 grid:
   levels:
