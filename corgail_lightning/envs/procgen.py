@@ -35,7 +35,7 @@ MODES = ("easy", "hard")
 FRAME_SHAPE = (64, 64, 3)
 NUM_ACTIONS = 15
 FIRST_UNSEEN_LEVEL = 100_000
-_NO_KEY = 4
+_NO_KEY, _RESTART = 4, -1  # Actions.
 
 
 @dataclass(frozen=True)
@@ -143,8 +143,12 @@ class OpenAIProcgen(Pool):
         )
         self._time_limit = TIME_LIMITS[levels.game]
         self._elapsed = np.zeros(size, dtype=np.int64)
+        self._begun = False
 
     def reset(self) -> np.ndarray:
+        if self._begun:
+            self._env.act(np.full(self.size, _RESTART))
+        self._begun, self._elapsed[:] = True, 0
         self._frames = self._env.observe()[1]["rgb"]
         return self._frames
 

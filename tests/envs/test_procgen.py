@@ -40,13 +40,14 @@ def digest(backend):
             step = pool.step(action, ids)
             result.update(b"".join(part.tobytes() for part in step[:4]))
             ends += step.terminated, step.truncated
+        result.update(pool.reset().tobytes())  # In the middle of episodes.
     return f"{result.hexdigest()} {ends.tolist()}"
 
 
 def test_openais_procgen_gives_the_same_frames_as_this_pythons_back_end(openai_procgen):
     # In a process of its own, because each back end brings a different Qt.
     code = "import test_procgen as t; print(t.digest(t.procgen.OpenAIProcgen))"
-    path = os.pathsep.join([os.path.dirname(__file__), openai_procgen])
+    path = os.pathsep.join([os.path.dirname(__file__), os.getenv("PYTHONPATH", ""), openai_procgen])
     environment = {**os.environ, "PYTHONPATH": path}
     theirs = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert theirs.strip() == digest(procgen.make_procgen_pool)
