@@ -55,7 +55,8 @@ def main(scratch: str) -> None:
     }
     for name, changes in variants.items():
         module = train("vector", scratch, 60, **changes)
-        cost, startup = 1e3 * module.seconds["train"] / module.round, module.seconds["startup"]
+        seconds = module.stopwatch.seconds
+        cost, startup = 1e3 * seconds["train"] / module.round, seconds["startup"]
         print(f"An eager vector round, {name}: {cost:.1f} ms, after {startup:.2f} s of start-up")
     small = {"num_demos": 2, "rollout": {"num_envs": 8, "steps": 8}}
     for name, trained in (("Pendulum", module), ("CoinRun", train("pixels", scratch, 1, **small))):
