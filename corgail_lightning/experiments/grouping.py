@@ -1,9 +1,10 @@
 """Which runs are seeds of one setting, and what to call each setting."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from corgail_lightning.core.errors import UserError
 
 UNNAMED = "custom"  # A summary's `env`, for a function or an object that has no name.
 NO_SIMULATOR = "no simulator"
+_OF_THE_TASK = ("demos", "num_demos", "demo_columns", "demo_episodes", "env_kwargs", "wrappers")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Run:
     summary: dict[str, Any]
     metrics: list[runs.Row]
 
-    @property
+    @cached_property
     def env(self) -> str:
         name, identity = self.summary.get("env"), self.summary.get("env_identity")
         if name == UNNAMED:  # Version 1 does not say which function it was.
@@ -91,6 +93,7 @@ def _read_run(folder: Path) -> Run:
         config = yaml.safe_load((folder / runs.CONFIG).read_bytes())
         options, derived = _flatten(config["model"]), _flatten(config.get("derived") or {})
         trainer = config.get("trainer") or {}
+        options["wrappers"] = options.get("wrappers") or None
         options["callbacks"] = trainer.get("callbacks")
         options["precision"] = trainer.get("precision") or "32-true"
         chosen = (name for name in options if derived.get(name, ...) != options[name])
@@ -102,13 +105,23 @@ def _read_run(folder: Path) -> Run:
         raise UserError(f"The run in {folder} is incomplete or damaged: {error}") from error
 
 
+def _differs(name: str, run: Run, peer: Run) -> bool:
+    if name == "demos" and run.demos == peer.demos:
+        return False
+    if name.startswith(_OF_THE_TASK):
+        return peer.options.get(name) != run.options[name]
+    # Another method's options differ as a matter of course, and another release has others.
+    alike = peer.summary["algorithm"] == run.summary["algorithm"]
+    return alike and peer.options.get(name, run.options[name]) != run.options[name]
+
+
 def _differences(run: Run, peers: Sequence[Run], chosen: bool) -> list[str]:
     return [
         f"{name}={value}"
         for name, value in run.options.items()
         if (name in run.chosen) == chosen
         and value is not None
-        and any(peer.options.get(name) != value for peer in peers)
+        and any(_differs(name, run, peer) for peer in peers)
     ]
 
 
@@ -118,9 +131,14 @@ def _data(run: Run, peers: Sequence[Run]) -> list[str]:
     return [f"demos#{fingerprint[:6]}"] if fingerprint and differs else []
 
 
-# A label gains these details in turn, for as long as another setting has the same label.
+def _label(run: Run, settings: Sequence[Run]) -> str:
+    words = _differences(run, [peer for peer in settings if peer.env == run.env], chosen=True)
+    progress = [] if run.finished else [f"(unfinished, round {run.summary['round']:,})"]
+    return " ".join([run.summary["algorithm"], *words, *progress])
+
+
+# Settings that share a label gain these details in turn, until they can be told apart.
 _DETAILS: tuple[Callable[[Run, Sequence[Run]], list[str]], ...] = (
-    lambda run, peers: _differences(run, peers, chosen=True),
     _data,
     lambda run, peers: _differences(run, peers, chosen=False),
     lambda run, peers: [f"(in {run.folder})"],
@@ -133,22 +151,12 @@ def group_runs(found: Sequence[Run]) -> Groups:
     for run in found:
         settings[run.setting].append(run)
     firsts = [group[0] for group in settings.values()]
-    names = [(run.env, run.summary["algorithm"]) for run in firsts]
+    names = [(run.env, _label(run, firsts)) for run in firsts]
     for detail in _DETAILS:
-        peers = defaultdict(list)
+        namesakes = defaultdict(list)
         for name, run in zip(names, firsts, strict=True):
-            peers[name].append(run)
-        counts = Counter(map(_with_progress, names, firsts))
-        names = [
-            (name[0], " ".join([name[1], *detail(run, peers[name])]))
-            if detail is _DETAILS[0] or counts[_with_progress(name, run)] > 1
-            else name
-            for name, run in zip(names, firsts, strict=True)
-        ]
-    groups = dict(zip(map(_with_progress, names, firsts), settings.values(), strict=True))
-    return dict(sorted(groups.items()))
-
-
-def _with_progress(name: tuple[str, str], run: Run) -> tuple[str, str]:
-    env, label = name
-    return name if run.finished else (env, f"{label} (unfinished, round {run.summary['round']:,})")
+            namesakes[name].append(run)
+        for index, ((env, label), run) in enumerate(zip(names, firsts, strict=True)):
+            if len(peers := namesakes[env, label]) > 1:
+                names[index] = env, " ".join([label, *detail(run, peers)])
+    return dict(sorted(zip(names, settings.values(), strict=True)))

@@ -61,7 +61,8 @@ def _summary(run_dir: Path) -> dict[str, Any]:
 def summary(run_dir: Path) -> Rows:
     """The last checkpoint's results."""
     names = ("env_steps", "demo_return_mean", "eval/return_mean", "eval/return_standard_error")
-    starts = (*names, "finished", "eval/success_rate", "r_distance/", "held_out/", "export/")
+    rates = ("eval/success_rate", "export/success_rate", "export/return_mean")
+    starts = (*names, *rates, "finished", "r_distance/", "held_out/")
     return [{key: value for key, value in _summary(run_dir).items() if key.startswith(starts)}]
 
 

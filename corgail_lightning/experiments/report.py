@@ -29,7 +29,7 @@ COLUMNS = {
 _ONLY_IF_MEASURED = (SUCCESS, CLONING_LOSS)
 # A summary's entry: the metric that shows its course, what that is drawn against, and its name.
 _PANELS = {
-    RETURN: ("train/return_mean", "env_steps", "return of training episodes"),
+    RETURN: ("train/return_mean", "env_steps", "return in training; hollow: final evaluation"),
     SUCCESS: (SUCCESS, "env_steps", "success rate in evaluation"),
     CLONING_LOSS: (CLONING_LOSS, "round", "cloning loss, held out"),
 }
@@ -115,9 +115,13 @@ def _draw_group(axes: "Axes", group: Sequence[Run], label: str, key: str, number
     style: dict[str, Any] = {"color": f"C{number}", "marker": _MARKERS[number % len(_MARKERS)]}
     first = 10 + 23 * number % 90
     curves = [[(row[x], row[y]) for row in run.metrics if y in row and row[x]] for run in group]
+    scores = _values(group, key)
     if all(curves):
         draw_curve(axes, list(map(np.array, curves)), label, markevery=(first, 100), **style)
-    elif None not in (scores := _values(group, key)):  # Cloning takes no environment steps.
+        if y != key and None not in scores:  # To compare with the methods that have no curve.
+            end = min(_values(group, x))
+            axes.plot(end, np.mean(scores), fillstyle="none", markersize=10, **style)
+    elif None not in scores:  # Cloning takes no environment steps.
         level, label = np.mean(scores), _plain(f"{label}: final evaluation")
         axes.axhline(level, linestyle="--", color=style["color"])
         across = axes.get_yaxis_transform()
@@ -151,6 +155,8 @@ def draw_report(groups: Groups, path: Path) -> None:
             _draw_demonstrators(axes, own)
         _, x, name = _PANELS[key]
         axes.set(xlabel=x.replace("env_", "environment "), ylabel=name, title=_plain(env))
+        if not axes.collections:  # There are only level lines.
+            axes.set(xticks=[], xlabel="")
         if axes.lines:
             axes.legend(loc="upper left", bbox_to_anchor=(0, -0.15), frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -85,6 +85,12 @@ def test_demonstrations_count_by_their_contents():
     assert labelled() == {"corgail demos#aaaaaa": "ab", "corgail demos#bbbbbb": "c"}
 
 
+def test_a_method_that_had_another_task_says_so():
+    write_run("a", {"ppo": {"lr": 1}})
+    write_run("b", {"ppo": {"lr": 2}, "num_demos": 2, "env_kwargs": {"g": 0}}, algorithm="gail")
+    assert labelled() == {"corgail": "a", "gail env_kwargs.g=0 num_demos=2": "b"}
+
+
 def test_labels_name_what_was_chosen_and_the_rest_only_if_they_must():
     def options(size, lr):
         return {"game": {"queue_size": size}, "ppo": {"lr": lr}}
