@@ -16,6 +16,7 @@ import yaml
 
 from corgail_lightning import runs
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.demos.formats.minari import find_id
 from corgail_lightning.demos.loading import bundled_demos, locate
 
 LIBRARIES = ("torch", "pytorch-lightning", "gymnasium", "numpy")
@@ -78,7 +79,8 @@ class Inputs:
     def _named_by(self, text: str, option: str, beside: tuple[Path, ...]) -> Iterator[Path]:
         if option.endswith(".demos"):
             with suppress(UserError):  # Training says what is wrong with them.
-                yield from _under(_demos_path(text))
+                if path := locate(text) or bundled_demos().get(text) or find_id(text):
+                    yield from _under(path)
         if option == ".config" and text in self._presets and not os.path.isfile(text):
             yield self._presets[text]
         for path in (folder / os.path.expanduser(text) for folder in (Path(), *beside)):
@@ -99,14 +101,6 @@ def _read_config(file: Path) -> Any:
         with suppress(yaml.YAMLError):
             return yaml.safe_load(file.read_bytes())
     return None
-
-
-def _demos_path(source: str) -> Path:
-    if path := locate(source) or bundled_demos().get(source):
-        return path
-    from minari.storage import get_dataset_path
-
-    return get_dataset_path(source)
 
 
 def _under(path: Path, suffix: str = "") -> Iterator[Path]:

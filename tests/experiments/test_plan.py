@@ -14,6 +14,8 @@ FILES = {
     "b.csv": "1",
     "set/day/a.csv": "1",
     "earlier/checkpoints/best.ckpt": "1",
+    "minari/mine/walk-v0/data/metadata.json": "{}",
+    "minari/mine/walk-v0/data/main_data.hdf5": "1",
     "robot.xml": "1",
     "conf/main.yaml": "model: model.yaml",
     "conf/model.yaml": "{ppo: ppo.yaml, demos: a.csv}",
@@ -30,6 +32,7 @@ def files(tmp_path, monkeypatch):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
 
 
 def planned(options, seeds=(0,)):
@@ -46,6 +49,7 @@ def planned(options, seeds=(0,)):
         ({"model.demos": "[a.csv, b.csv]"}, "b.csv"),
         ({"model.demos": "set"}, "set/day/a.csv"),
         ({"model.demos": "set"}, "set/day/new.csv"),
+        ({"model.demos": "mine/walk-v0"}, "minari/mine/walk-v0/data/main_data.hdf5"),
         ({"model.start_from": "earlier"}, "earlier/checkpoints/best.ckpt"),
         ({"model.env_kwargs": {"xml_file": "robot.xml", 1: 2}}, "robot.xml"),
         ({"config": "conf/main.yaml"}, "conf/ppo.yaml"),
