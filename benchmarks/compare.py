@@ -98,7 +98,8 @@ def print_speeds(trials: list[dict[str, Result]]) -> None:
 
 def race(_: str, peer: str, scratch: Path, seed: int) -> dict[str, Result]:
     """Both are scored from the same start states, and the clock stops while they are."""
-    evaluation = {"times": RACE_EVALUATIONS, "episodes": RACE_EPISODES, "video": False}
+    evaluation: Result = {"times": RACE_EVALUATIONS, "episodes": RACE_EPISODES, "video": False}
+    evaluation["actions"] = "sampled"  # As the peer plays.
     options = f"--model.evaluation={json.dumps(evaluation)}", "--trainer.enable_checkpointing=false"
     ours = run_ours(HERE.parent / "conf/pendulum.yaml", scratch / "ours", seed, *options)
     rows = [row for row in runs.read_metrics(scratch / "ours") if "eval/return_mean" in row]
