@@ -69,10 +69,11 @@ class Copies(Supplier):
         self.takes_workers = not borrowed
         modes = probe.metadata.get("render_modes", ()) if filmable else [probe.render_mode]
         spaces = probe.observation_space, probe.action_space
+        limit, size = time_limit_of(probe), 1 if borrowed else None
+        spec = next(layer for layer in layers(probe) if not isinstance(layer, Borrowed)).spec
+        spec = spec if probe.unwrapped.spec else None  # Wrappers remember the one that was lent.
         self._probe = probe
-        super().__init__(
-            Traits(*spaces, time_limit_of(probe), "rgb_array" in modes, 1 if borrowed else None)
-        )
+        super().__init__(Traits(*spaces, limit, "rgb_array" in modes, size, spec=spec))
         del self._probe
 
     def _samples(self) -> list[Any]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.envs.copies import Borrowed, layers
+from corgail_lightning.envs.copies import Borrowed, Copies, layers
 from corgail_lightning.envs.describing import decode, encode, fingerprint, importable_name
 from corgail_lightning.envs.finding import Maker, find_supplier, resolve
 from corgail_lightning.envs.pool import Pool
@@ -35,6 +36,7 @@ class EnvSource:
 
     Attributes:
         identity: The same for two sources of one task, in any process.
+        spec: What `gymnasium.make` makes it again from, if it can.
         fixed_size: The number of environments, where the user's batched environment fixes it.
         parallel: Set it to bound the simulators that play whole episodes.
         typical_length: Set it to the length of the longest demonstration.
@@ -58,6 +60,7 @@ class EnvSource:
         self.fixed_size, self.normalised = traits.fixed_size, traits.normalised
         self.levels = getattr(supplier, "levels", None)
         self.identity = f"{self._importable() or self._unnamed(maker.env)}#{maker.settings}"
+        self.spec = traits.spec or self._own_spec()
         self.parallel: int | None = None
         self.typical_length: int | None = None
         self._workers = 0
@@ -84,6 +87,12 @@ class EnvSource:
             if isinstance(self.env, str) or resolve(name) is self.env:  # Unless an id hides it.
                 return name
         return None
+
+    def _own_spec(self) -> EnvSpec | None:
+        name = self._importable()
+        if not name or self.wrappers or not isinstance(self._supplier, Copies):
+            return None
+        return EnvSpec("Custom-v0", name, kwargs=self.kwargs, max_episode_steps=self.time_limit)
 
     def _unnamed(self, env: Any) -> str:
         """An instance is known by its classes, its spaces and its spec, not by its state."""
@@ -154,11 +163,12 @@ class EnvSource:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data to make it again from. `env` is None where that would take code."""
+        saved: dict[str, Any] = {"env": None, "env_kwargs": {}, "wrappers": []}
         with suppress(TypeError):
+            saved["wrappers"] = [wrapper.to_plain() for wrapper in self.wrappers]
             if name := self._importable():
-                wrappers = [wrapper.to_plain() for wrapper in self.wrappers]
-                return {"env": name, "env_kwargs": encode(self.kwargs), "wrappers": wrappers}
-        return {"env": None, "env_kwargs": {}, "wrappers": []}
+                saved |= {"env": name, "env_kwargs": encode(self.kwargs)}
+        return saved
 
     def close(self) -> None:
         """Close the simulators that are kept for evaluation. The source stays usable."""

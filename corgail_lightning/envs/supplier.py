@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.pool import Pool
@@ -37,6 +38,7 @@ class Traits:
     renders: bool = False
     fixed_size: int | None = None
     normalised: bool = False  # Whether its observations pass through a VecNormalize.
+    spec: EnvSpec | None = None
     details: Any = None  # Whatever else tells one instance of a class from another.
 
 

@@ -46,6 +46,12 @@ def test_a_function_is_stored_by_a_name_that_makes_it_again():
     assert (again(source).identity, again(source).time_limit) == (source.identity, 4)
 
 
+def test_its_spec_makes_a_single_environment_again():
+    assert gym.make(EnvSource(Counter, {"limit": 7}).spec).unwrapped.limit == 7
+    assert gym.make(EnvSource("Pendulum-v1", {"g": 7}).spec).unwrapped.g == 7
+    assert EnvSource(lambda: walk()).spec is None
+
+
 def test_a_module_and_an_id_still_name_the_id():
     assert EnvSource("gymnasium.envs.classic_control:Pendulum-v1").time_limit == 200
 
