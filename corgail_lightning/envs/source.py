@@ -26,9 +26,6 @@ EnvFactory = Callable[..., Any]
 EnvLike = Any  # A name, a function that makes an environment, or a batched environment.
 
 DEFAULT_PARALLEL = 32
-# With no time limit known, training resets after this many times the demonstrations' length. The
-# margin lets a slower learner reach a goal that ended them.
-PATIENCE = 2
 
 
 class EnvSource:
@@ -121,7 +118,8 @@ class EnvSource:
             )
         cuts = Cuts.never(size)
         if purpose == "training":
-            later = math.inf if self.time_limit else PATIENCE * (self.typical_length or math.inf)
+            # An episode longer than the demonstrations would spend its time unlike them.
+            later = math.inf if self.time_limit else self.typical_length or math.inf
             # Episodes of fixed length would run in lockstep, and a round would see only one phase.
             cuts = Cuts((self.time_limit or later) * np.arange(1, size + 1) / size, later)
         return Order(size, seed, purpose, cuts, self.workers)

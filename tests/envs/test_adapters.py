@@ -110,7 +110,7 @@ def test_first_episodes_are_staggered_where_some_can_be_reset(mode):
 )
 def test_training_resets_an_environment_that_never_ends(make, expected):
     source = EnvSource(make)
-    source.typical_length = 3
+    source.typical_length = 6
     assert endings(source, 12) == expected
 
 

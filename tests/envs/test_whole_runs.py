@@ -19,6 +19,7 @@ from batched_toys import (
     vector,
     wrapped_vector,
 )
+from gymnasium.envs.classic_control import PendulumEnv
 from toys import ROOT, Match, fit, match_demos, small_module
 
 from corgail_lightning import evaluate, export_policy, load_demos, load_policy
@@ -72,6 +73,23 @@ def test_it_learns_resumes_and_exports(env):
     assert Path("policy.pt2").stat().st_size
 
 
+def test_training_resets_an_endless_task_after_the_demonstrations_length():
+    steps = []
+
+    class Endless(PendulumEnv):
+        def reset(self, **options):
+            self.age = 0
+            return super().reset(**options)
+
+        def step(self, action):
+            self.age += 1
+            steps.append(self.age)
+            return super().step(action)
+
+    fit(small_module(Endless, total_steps=1000, rollout={"num_envs": 2, "steps": 250}))
+    assert (len(steps), max(steps)) == (1000, 200)
+
+
 def test_an_unbatched_torchrl_instance_trains():
     env = torchrl_single(Match, None)
     options = {"rollout": {"num_envs": 1}, "evaluation": {"times": 2, "final_episodes": 3}}
@@ -83,6 +101,7 @@ def test_a_simulator_on_a_device_trains_and_is_evaluated_meanwhile():
     script = """
 import simulated_device
 from batched_toys import SIZE, Simulator, walk
+from gymnasium.envs.classic_control import PendulumEnv
 from toys import fit, small_module
 from corgail_lightning import record_demos
 
