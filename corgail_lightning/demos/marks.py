@@ -229,11 +229,11 @@ class _Marks:
                 held = self.motion.at(within) == "flows" and self.motion.at(lasts) != "flows"
                 if held or (np.median(runs) >= 3 and runs.sum() >= LONG_RUN):
                     own = lasts  # The flag stays set while the goal is held.
-            if self.motion.at(own) == "flows":
-                if self.motion.at(late := np.flatnonzero(flags[1:]) + 1) == "jumps":
-                    own = late  # It is stored with the next episode's first row.
-                elif role != "truncated" and len(within) and self._times_out():
-                    continue
+            motion, flagged = self.motion.at(own), np.flatnonzero(flags[1:]) + 1
+            if motion != "jumps" and not len(within) and self.motion.at(flagged) == "jumps":
+                own = flagged  # It is stored with the next episode's first row.
+            elif motion == "flows" and role != "truncated" and len(within) and self._times_out():
+                continue
             cuts = np.union1d(cuts, own)
         return cuts
 

@@ -75,8 +75,8 @@ def linear_fit(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.
     return weights, targets.mean(0) - mean @ weights
 
 
-def surprise(states: np.ndarray, actions: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
-    """How far each of `rows` is from a linear forecast, in units of the usual error.
+def surprise(states: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
+    """How far each row but the first is from a linear forecast, in units of the usual error.
 
     It is the median over the dimensions, since a reset moves most of them and a contact only some.
     """
@@ -89,11 +89,16 @@ def surprise(states: np.ndarray, actions: np.ndarray | None, rows: np.ndarray) -
     inputs, targets = before(sample), as_rows(states[sample])
     spread, kept = targets.std(0), np.ones(len(sample), dtype=bool)
     if not (moving := spread > 0).any():
-        return np.zeros(len(rows))
-    for _ in range(2):  # The second fit leaves the resets out.
+        return np.zeros(len(states) - 1)
+    for _ in range(4):  # Later fits leave the resets out.
         weights, offset = linear_fit(inputs[kept], targets[kept])
         errors = abs(inputs @ weights + offset - targets)[:, moving] / spread[moving]
         kept = errors.mean(1) <= np.quantile(errors.mean(1), 0.9)
     usual = np.quantile(errors, 0.75, axis=0) + 1e-3
-    theirs = abs(before(rows) @ weights + offset - as_rows(states[rows]))[:, moving]
-    return np.median(theirs / spread[moving] / usual, axis=1)
+
+    def of(rows: np.ndarray) -> np.ndarray:
+        theirs = abs(before(rows) @ weights + offset - as_rows(states[rows]))[:, moving]
+        return np.median(theirs / spread[moving] / usual, axis=1)
+
+    rows = np.arange(1, len(states))
+    return np.concatenate([of(part) for part in np.array_split(rows, 1 + len(rows) // SAMPLE)])

@@ -12,7 +12,8 @@ from corgail_lightning.demos.motion import FEWEST_ROWS, as_rows, is_vector, spac
 from corgail_lightning.demos.storage import chunks
 from corgail_lightning.envs import EnvSource
 
-SURPRISING = 8.0  # Times the usual error of a linear forecast.
+# Times the error of a linear forecast, in the rows nearby and in the data as a whole.
+SURPRISING, SOMEWHAT_SURPRISING = 4.0, 1.5
 SHORTEST_EPISODE = 5
 
 
@@ -43,22 +44,20 @@ def divide_at_resets(demos: Demonstrations, env: EnvSource) -> Demonstrations:
     doubtful = (demos.lengths > limit) | (not demos.marked)
     if not doubtful.any():
         return demos
-    ours = sensors(demos.observations, env.observations)
-    theirs = sensors(env.starts(), env.observations) if ours else {}
-    start_like = np.ones(demos.steps, dtype=bool)
+    jumps = _jumps_to_a_start(demos, env)
     cuts = np.zeros(0, np.int64)
-    if ours and demos.steps >= FEWEST_ROWS:
-        states, own = (np.hstack([each[key] for key in ours]) for each in (ours, theirs))
-        if not np.isfinite(states).all() or not _are_numbers(demos.actions):
-            return demos  # The checks will say where.
-        spread = as_rows(states[spaced(len(states))]).std(0)
-        for rows in chunks(states, len(states)):
-            start_like[rows] = outside(states[rows], own, spread).mean(1) <= 0.05
-        if start_like[demos.starts].any():
-            cuts = _resets(states, demos.actions, start_like & doubtful.repeat(demos.lengths))
-        else:
-            start_like[:] = True  # These episodes start in some other way.
-    divided = demos.divided(np.union1d(cuts, _time_limits(demos.divided(cuts), limit, start_like)))
+    if jumps is not None:
+        found = np.flatnonzero((jumps > SURPRISING) & doubtful.repeat(demos.lengths))
+        # A task whose states jump by themselves would be cut into crumbs.
+        if np.quantile(np.diff(found, prepend=0, append=demos.steps), 0.1) >= SHORTEST_EPISODE:
+            cuts = np.setdiff1d(found, demos.starts)
+    parts = demos.divided(cuts)
+    timed = [
+        _at_time_limits(start, length, limit, jumps, demos.marked)
+        for start, length in zip(parts.starts, parts.lengths, strict=True)
+        if length > limit
+    ]
+    divided = demos.divided(np.concatenate([cuts, *timed]))
     if len(divided) > len(demos):
         warnings.warn(
             f"The data marks {len(demos)} of its episodes, but {env.name}'s starts and time limit "
@@ -68,26 +67,35 @@ def divide_at_resets(demos: Demonstrations, env: EnvSource) -> Demonstrations:
     return divided
 
 
-def _are_numbers(actions: np.ndarray | None) -> bool:
-    return actions is None or bool(np.isfinite(actions).all())
+def _jumps_to_a_start(demos: Demonstrations, env: EnvSource) -> np.ndarray | None:
+    """Each row's surprise over its neighbours', or 0 if it is no start. None if unknowable."""
+    ours = sensors(demos.observations, env.observations)
+    if not ours or demos.steps < FEWEST_ROWS:
+        return None
+    theirs = sensors(env.starts(), env.observations)
+    states, own = (np.hstack([each[key] for key in ours]) for each in (ours, theirs))
+    if not all(np.isfinite(each).all() for each in (states, demos.actions) if each is not None):
+        return None  # The checks will say where.
+    spread = as_rows(states[spaced(len(states))]).std(0)
+    strays = [outside(states[rows], own, spread).mean(1) for rows in chunks(states, len(states))]
+    start_like = np.concatenate(strays) <= 0.05
+    if not start_like[demos.starts].any():
+        return None  # These episodes start in some other way.
+    errors = np.pad(surprise(states, demos.actions), (3, 2))
+    # An episode often ends in its wildest steps, so the rows before count for less.
+    nearby = [errors[i : i + demos.steps] / (4 if i < 2 else 1) for i in (0, 1, 3, 4)]
+    return start_like * (errors[2:-2] + 1e-9) / np.maximum(np.max(nearby, axis=0), 1)
 
 
-def _resets(states: np.ndarray, actions: np.ndarray | None, start_like: np.ndarray) -> np.ndarray:
-    """Rows that look like starts, and that do not follow from the row before as the next does."""
-    rows = np.flatnonzero(start_like[1:-1]) + 1
-    into, out_of = np.split(surprise(states, actions, np.concatenate([rows, rows + 1])), 2)
-    cuts = rows[(into > SURPRISING) & (into > 3 * out_of)]
-    # A task whose states jump by themselves would be cut into crumbs.
-    gaps = np.diff(cuts, prepend=0, append=len(states))
-    return cuts if np.quantile(gaps, 0.1) >= SHORTEST_EPISODE else cuts[:0]
-
-
-def _time_limits(demos: Demonstrations, limit: int, start_like: np.ndarray) -> np.ndarray:
-    """Cuts for the episodes that are a whole number of time limits long."""
-    cuts = [np.zeros(0, np.int64)]
-    for start, length in zip(demos.starts, demos.lengths, strict=True):
-        rows = np.arange(start + limit, start + length, limit)
-        whole = length % limit == 0
-        if len(rows) and (whole or not demos.marked) and start_like[rows].mean() > 0.9:
-            cuts.append(rows if whole or not start_like.all() else rows[:0])
-    return np.concatenate(cuts)
+def _at_time_limits(
+    start: int, length: int, limit: int, jumps: np.ndarray | None, marked: bool
+) -> np.ndarray:
+    """A cut after every `limit` steps, unless the observations speak against that."""
+    rows = np.arange(start + limit, start + length, limit)
+    whole = length % limit == 0 and not marked
+    if jumps is None:
+        return rows if whole else rows[:0]
+    start_like = (jumps[rows] > 0).mean() > 0.9
+    return (
+        rows if start_like and (whole or np.median(jumps[rows]) > SOMEWHAT_SURPRISING) else rows[:0]
+    )

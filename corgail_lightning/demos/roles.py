@@ -20,7 +20,7 @@ from corgail_lightning.demos.names import (
     spread_name,
     suffixed_role,
 )
-from corgail_lightning.demos.tree import Key, Leaves, NoDemonstrations, describe, shape_of
+from corgail_lightning.demos.tree import PICTURES, Key, Leaves, NoDemonstrations, describe, shape_of
 
 # For each role, the user's own paths for it; and the options below.
 Columns = Mapping[str, Any]
@@ -257,7 +257,8 @@ class Roles:
         if len({name.rstrip("0123456789") for name in plains.values()}) == 1:
             keys.sort(key=lambda key: (len(plains[key]), plains[key]))  # By their numbers.
         axes = [len(self._shape(key)) for key in keys]
-        pictures = len(keys) > 1 and (max(axes) > 3 or max(axes) == 3 > min(axes))
+        coded = any(getattr(self.leaves[key], "remark", "") == PICTURES for key in keys)
+        pictures = len(keys) > 1 and (coded or max(axes) > 3 or max(axes) == 3 > min(axes))
         if role == "actions" or not pictures:
             return [Pick(key) for key in keys]
         names = (re.split(r"[\W_]+", "/".join(key), maxsplit=1)[-1] for key in keys)

@@ -19,6 +19,7 @@ from corgail_lightning.demos.storage import Lazy, claimed_bytes, refuse_oversize
 Key = tuple[str, ...]
 Leaves = dict[Key, Any]
 ONLY_ARRAY = "array"  # The name of a file's one nameless array.
+PICTURES = "pictures"  # The remark on a leaf of encoded frames.
 MOST_LEAVES = 100_000
 SHOWN_LEAVES = 40
 

@@ -59,7 +59,7 @@ def test_tiny_actions_and_observations_are_refused():
     demos = load_demos("pendulum")
     with pytest.raises(UserError, match=r"actions move dimension 2 .* (9.|10.).* times as far"):
         check("Pendulum-v1", demos, actions=demos.actions / 100)
-    with pytest.raises(UserError, match="observations start between .* never come near"):
+    with pytest.raises(UserError, match=r"observations start between .* never come near"):
         check("Pendulum-v1", demos, observations=demos.observations / 100)
 
 

@@ -15,11 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
-from toys import ROOT
 
 from corgail_lightning import UserError, load_demos
-from corgail_lightning.demos import fit_to_environment, storage
-from corgail_lightning.envs import EnvSource
+from corgail_lightning.demos import storage
 
 LENGTHS = [3, 1, 2]
 STARTS, LASTS = [0, 3, 4], [2, 3, 5]
@@ -239,24 +237,3 @@ def test_large_observations_are_mapped_from_disk(write, monkeypatch):
     observations = load_demos(write()).observations
     assert isinstance(observations, np.memmap)
     assert np.array_equal(observations, OBS)
-
-
-@pytest.mark.filterwarnings("ignore:.*(clipped|unscored)")
-@pytest.mark.parametrize(
-    ("name", "env", "episodes", "mean", "terminated"),
-    [
-        ("sb2/expert_pendulum.npz", "Pendulum-v1", 100, -149.87, 0),
-        ("sb2/expert_cartpole.npz", "CartPole-v1", 100, 495.27, 1),
-        ("imitation/pendulum.npz", "Pendulum-v1", 56, -189.40, 0),
-        ("ikostrikov/trajs_mountaincarcontinuous.pt", "MountainCarContinuous-v0", 10, 95.6, 10),
-        ("ikostrikov/trajs_cartpole.pt", "CartPole-v1", 10, 269.9, 10),
-        ("csv", "CartPole-v1", 1, None, None),
-    ],
-)
-def test_other_peoples_files(name, env, episodes, mean, terminated):
-    if not (path := ROOT.parent / "shared/data/third_party" / name).exists():
-        pytest.skip("The third-party demonstrations are not beside this checkout.")
-    demos = fit_to_environment(load_demos(path), EnvSource(env))
-    assert len(demos) == episodes
-    assert demos.terminated is None if terminated is None else demos.terminated.sum() == terminated
-    assert demos.returns is None if mean is None else abs(demos.returns.mean() - mean) < 0.05

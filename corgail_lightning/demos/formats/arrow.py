@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from corgail_lightning.demos.storage import refuse_oversized
-from corgail_lightning.demos.tree import Deferred, Ragged, Table, shape_of
+from corgail_lightning.demos.tree import PICTURES, Deferred, Ragged, Table, shape_of
 
 
 def read_arrow_table(path: Path) -> Any:
@@ -43,7 +43,8 @@ def _column(values: Any) -> Any:
         if isinstance(first, dict):
             return {name: node(part, (*path, name)) for name, part in first.items()}
         shape = (len(values), *(shape_of(first) or ())[1:])
-        return Deferred(lambda _: reduce(getitem, path, whole()), shape)
+        coded = isinstance(first, np.ndarray) and any(isinstance(x, bytes) for x in first.flat[:1])
+        return Deferred(lambda _: reduce(getitem, path, whole()), shape, PICTURES * coded)
 
     return node(to_numpy(values[:1]), ())
 

@@ -13,7 +13,7 @@ from corgail_lightning.demos.formats.json_files import read_json
 from corgail_lightning.demos.formats.opening import refuse_pointer
 from corgail_lightning.demos.reading import warn_of_lossy_frames
 from corgail_lightning.demos.storage import Lazy
-from corgail_lightning.demos.tree import Branches, Deferred, Table, in_natural_order
+from corgail_lightning.demos.tree import PICTURES, Branches, Deferred, Table, in_natural_order
 
 INFO = "meta/info.json"
 
@@ -94,7 +94,7 @@ class _Cameras:
             shape = (len(times), *self._sizes[camera])
             return Lazy(shape, np.dtype(np.uint8), lambda a, b: _decode(path, early[a:b]))
 
-        return Deferred(read, (len(times), *self.info["features"][camera]["shape"]), "video")
+        return Deferred(read, (len(times), *self.info["features"][camera]["shape"]), PICTURES)
 
 
 def _decode(path: Path, times: np.ndarray) -> Iterator[np.ndarray]:

@@ -24,8 +24,10 @@ def is_store(path: Path) -> bool:
 
 
 def read_zarr(path: Path) -> Any:
-    import zarr
-
+    try:
+        import zarr
+    except ImportError as error:  # It has no wheels for Python 3.10 on ARM Linux.
+        raise UserError("Reading Zarr needs `pip install zarr`.") from error
     if path.is_dir():
         store: Any = str(path)
         described = _descriptions(path, "")
