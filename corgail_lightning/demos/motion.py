@@ -63,7 +63,14 @@ class Motion:
         theirs = np.median(distance(rows, rows - 1))
         if theirs < small:
             return "flows"
-        return "jumps" if theirs > np.quantile(usual, 0.75) * 2 else None
+        following = np.median(distance(np.minimum(rows + 1, count - 1), rows))
+        return "jumps" if theirs > 2 * max(np.quantile(usual, 0.75), following) else None
+
+
+def step_sizes(states: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """How far most dimensions move from each row to the next, in units of `spread`."""
+    sizes = abs(np.diff(states, axis=0)) / np.where(spread > 0, spread, 1).astype(np.float32)
+    return np.median(sizes, axis=1, overwrite_input=True)
 
 
 def linear_fit(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

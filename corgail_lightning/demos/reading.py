@@ -87,7 +87,18 @@ def _numbers(values: Any, name: str, role: str) -> Any:
     try:
         return words.astype(float)
     except ValueError as error:
-        raise UserError(f"{name!r} must hold numbers to be the {role}: {error}.") from error
+        place = next(i for i, word in np.ndenumerate(words) if not _is_number(word))
+        raise UserError(
+            f"There is no number in {str(words[place])!r}, at {name}{list(place)}."
+        ) from error
+
+
+def _is_number(word: str) -> bool:
+    try:
+        float(word)
+    except ValueError:
+        return False
+    return True
 
 
 def _sliced(values: Any, index: int | slice, name: str) -> Any:

@@ -8,7 +8,14 @@ import numpy as np
 
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos.demonstrations import Demonstrations
-from corgail_lightning.demos.motion import FEWEST_ROWS, as_rows, is_vector, spaced, surprise
+from corgail_lightning.demos.motion import (
+    FEWEST_ROWS,
+    as_rows,
+    is_vector,
+    spaced,
+    step_sizes,
+    surprise,
+)
 from corgail_lightning.demos.storage import chunks
 from corgail_lightning.envs import EnvSource
 
@@ -81,10 +88,19 @@ def _jumps_to_a_start(demos: Demonstrations, env: EnvSource) -> np.ndarray | Non
     start_like = np.concatenate(strays) <= 0.05
     if not start_like[demos.starts].any():
         return None  # These episodes start in some other way.
-    errors = np.pad(surprise(states, demos.actions), (3, 2))
-    # An episode often ends in its wildest steps, so the rows before count for less.
-    nearby = [errors[i : i + demos.steps] / (4 if i < 2 else 1) for i in (0, 1, 3, 4)]
-    return start_like * (errors[2:-2] + 1e-9) / np.maximum(np.max(nearby, axis=0), 1)
+    error, before, after = _with_neighbours(surprise(states, demos.actions))
+    unforeseen = error / np.maximum(np.maximum(before, after), 1)
+    # An episode may end in steps so wild that no forecast fits. A leap to a calm start still shows.
+    leap, before, after = _with_neighbours(step_sizes(states, spread))
+    calmed = (leap > np.maximum(before, 0.5)) * leap / (after + 1e-9)
+    return start_like * (np.maximum(unforeseen, calmed) + 1e-9)
+
+
+def _with_neighbours(between: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From values between rows: that into each row, and the larger of two before and two after."""
+    padded = np.pad(between, (3, 2))
+    larger = np.maximum(padded[:-1], padded[1:])
+    return padded[2:-2], larger[:-3], larger[3:]
 
 
 def _at_time_limits(

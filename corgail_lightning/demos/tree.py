@@ -183,7 +183,7 @@ def _from_lists(items: Any, name: str, role: str) -> Any:
         return array
     for row, item in enumerate(items):
         if item is None:
-            raise UserError(f"{name!r} has no value in row {row}.")
+            raise UserError(f"{name}[{row}] has no value.")
     if len(shape) == 1:
         raise UserError(f"{name!r} holds {type(items[0]).__name__} objects, not only numbers.")
     return Ragged(read_leaf(item, f"{name}[{i}]", role) for i, item in enumerate(items))

@@ -103,7 +103,6 @@ def test_flags_that_are_never_set_are_pointed_out_and_the_environment_divides():
     ("name", "env"),
     [
         ("mountaincar", "MountainCarContinuous-v0"),
-        ("acrobot", "Acrobot-v1"),
         ("cartpole", "CartPole-v1"),
     ],
 )

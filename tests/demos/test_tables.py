@@ -1,3 +1,4 @@
+import json
 import tempfile
 from pathlib import Path
 
@@ -109,3 +110,63 @@ def test_a_bad_first_row_is_not_taken_for_a_header():
     Path("actions.csv").write_text("1\n0\n")
     with pytest.raises(UserError, match="'n/a' on line 2, in column 'x'"):
         load_demos(".")
+
+
+@pytest.mark.parametrize("title", ["sep=,\n", "Run of 2 May,\n,\n"])
+def test_a_padded_title_is_no_header(title):
+    Path("observations.csv").write_text(f"{title}0.5,1\n1.5,3\n")
+    assert load_demos(".").observations.tolist() == [[0.5, 1], [1.5, 3]]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["[0.5, -1]", "[ 0.5 -1. ]", "[0,5; -1]", "(0.5, -1)", "[0.5\n -1.]", "tensor([0.5, -1])"],
+)
+def test_cells_that_hold_lists(cell):
+    demos = load(f'state,action\n-,N m\n"{cell}",1\n"{cell}",2\n')
+    assert (demos.observations.tolist(), demos.actions.tolist()) == ([[0.5, -1]] * 2, [1, 2])
+    with pytest.raises(UserError, match=r"no list of 2 numbers in '\[1\]'"):
+        load(f'state,action\n"{cell}",1\n"[1]",2\n')
+
+
+def test_an_accountants_negative_is_no_list():
+    with pytest.raises(UserError, match=r"no number in '\(0.5\)' on line 2"):
+        load("obs,action\n(0.5),1\n(0.7),1\n")
+
+
+def test_flags_of_padding_and_names_are_no_observations():
+    demos = load("state_x,state_y,state_is_pad,action,action_name\n1,2,False,0,left\n")
+    assert (demos.observations.tolist(), demos.actions.tolist()) == ([[1, 2]], [0])
+
+
+@given(
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r", ",\n", "\n\n"]),
+    title=st.sampled_from(["", "Démonstrations\n\n", "# exported\n", "```json\n"]),
+    case=st.sampled_from([str.lower, str.title]),
+    spelled=st.sampled_from([float, str]),
+)
+def test_json_lines_read_the_same_however_they_were_saved(encoding, newline, title, case, spelled):
+    steps = [{case("obs"): [n, 0.5], case("action"): spelled(n), "done": n == 1} for n in range(3)]
+    with tempfile.TemporaryDirectory() as folder:
+        text = title + newline.join(map(json.dumps, steps))
+        (path := Path(folder, "d.JSONL")).write_bytes(text.encode(encoding))
+        demos = load_demos(path)
+    assert (demos.lengths.tolist(), demos.actions.tolist()) == ([2, 1], [0, 1, 2])
+    assert demos.observations[:, 1].tolist() == [0.5] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no JSON"),
+        ('{"obs": [1], "action": 1}\n{"obs": [1', "not valid JSON.*line 2"),
+        ('{"obs": [[1, 2], [3, "n/a"]]}', r"'n/a', at obs\[1, 1\]"),
+        ('{"obs": [[1, 2], [3, null]]}', r"obs\[1\]\[1\] has no value"),
+        ('{"obs": [[1, 2], [3]], "actions": [0, 1]}', "rows differ in width"),
+    ],
+)
+def test_bad_json_is_explained(text, message):
+    Path("d.json").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_demos("d.json")

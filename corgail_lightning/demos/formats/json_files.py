@@ -7,9 +7,10 @@ from typing import Any
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.formats.opening import read_text
+from corgail_lightning.demos.tree import NoDemonstrations
 
 # Lines that open no value: blank ones, titles and comments.
-_BETWEEN = re.compile(r"(?:[\s,\x1a\x1e\0]+|(?:#|//)[^\r\n]*)*")
+_BETWEEN = re.compile(r"(?:[\s,\x1a\x1e\0]+|(?:#|//|```)[^\r\n]*)*")
 _TITLES = re.compile(r"(?:[ \t]*(?:[^\s{\[][^\r\n{\[]*)?[\r\n])*")
 
 
@@ -24,6 +25,8 @@ def read_json(path: Path) -> Any:
             raise UserError(f"This is not valid JSON. {error}.") from error
         values.append(value)
         position = _skip(_BETWEEN, text, position)
+    if not values:
+        raise NoDemonstrations("It holds no JSON.")
     return values[0] if len(values) == 1 else values
 
 

@@ -17,7 +17,8 @@ from corgail_lightning.demos.tree import Deferred, NoDemonstrations, Table
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 SNIFFED_LINES = 50
-_LIST = re.compile(r"(array\(|tensor\()?[\[(]")
+_LIST = re.compile(r"(array\(|tensor\()?\[|tensor\(|\(.*, ")  # "(5)" is an accountant's -5.
+_MISSING = re.compile(r"n/?a$|null$|none$|#", re.IGNORECASE)
 _WRAPPED = re.compile(r'[^"]*\]"')  # It closes a list that it did not open.
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)$", re.IGNORECASE)
 
@@ -34,6 +35,8 @@ def _is_list(cell: str) -> bool:
 
 def _items(cell: str) -> list[str]:
     bare = re.sub(r"array|tensor|dtype=[\w.]+|np\.[a-z]+\d*", "", cell)
+    if "." not in bare and re.search(r"\d(;|,? +)-?\d", bare):
+        bare = re.sub(r"(?<=\d),(?=\d)", ".", bare)  # Decimal commas, as something else separates.
     return re.findall(r"[^][(),;\s]+", bare)
 
 
@@ -76,11 +79,17 @@ class TextTable:
         has_header = header is not None
         if header is None:
             header = self._header_above_numbers(rows)
-            has_header = header >= 0 and len(rows[header]) >= len(rows[-1]) - (not rows[-1][-1])
+            width = len(rows[-1]) - (not rows[-1][-1])
+            # A title may be padded to the table's width. Only an index column goes without a name.
+            has_header = header >= 0 and len(rows[header]) >= width and all(rows[header][1:width])
         self._kept = [i for i in self._kept[header + 1 :] if self._all_lines[i][:2] != "# "]
         if not self._kept:
             raise NoDemonstrations("The table has no rows.")
         first = _split(self._all_lines[self._kept[0]], self._separator)
+        units = not _numeric_share(first) and not any(map(_MISSING.match, first))
+        if has_header and units and len(self._kept) > 1 and len(first) > 1:
+            del self._kept[0]
+            first = _split(self._all_lines[self._kept[0]], self._separator)
         self.names = rows[header] if has_header else [str(i) for i in range(len(first))]
         self.width = len(first) - (not first[-1])  # A separator may end every line.
         self._table = self._parse(len(first))
