@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -170,6 +171,17 @@ class MetricsFile:
 
     def append(self, row: Row) -> None:
         self._rows.append(row)
+        try:
+            self._write(row)
+        except UserError as error:  # On Windows, a spreadsheet locks the file that it shows.
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            warnings.warn(
+                f"Close {self._path}, so that it can be brought up to date.", stacklevel=1
+            )
+            self._columns = []
+
+    def _write(self, row: Row) -> None:
         if row.keys() <= set(self._columns):
             with (
                 _naming_failures(self._path),

@@ -15,6 +15,13 @@ from corgail_lightning.networks.agent import Agent, Blueprint
 from corgail_lightning.networks.settings import NetworkSettings
 
 ROOT = Path(__file__).parents[1]
+# For the command line: four rounds of 64 steps.
+SMALL = [
+    "--model.total_steps=256",
+    "--model.rollout={num_envs: 4, steps: 16}",
+    "--model.evaluation={times: 1, final_episodes: 2, video: false}",
+    "--trainer.logger=false",
+]
 
 
 class Counter(gym.Env):

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(0 if arguments[1:] else 2)
     if "" not in sys.path:  # So that `module:Id` finds a module in the working directory.
         sys.path.append("")
+    for stream in (sys.stdout, sys.stderr):  # A legacy code page lacks ± and most users' names.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     atexit.register(gc.freeze)  # Or Python spends a second on collecting the libraries.
     try:

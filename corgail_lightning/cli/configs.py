@@ -16,13 +16,13 @@ _CONFIG_FLAGS = ("--config", "-c")
 
 
 def with_configs(arguments: list[str]) -> list[str]:
-    """`arguments`, with each config as a path or as text. A resumed run's own comes first."""
+    """`arguments`, with each config as a path or as text. A resumed run's own is the default."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--ckpt_path", nargs="?")
     parser.add_argument("--trust", action="store_true")
     given, _ = parser.parse_known_args(arguments)
     words = [word for each in arguments if each != "--trust" for word in _split(each)]
-    if given.ckpt_path:
+    if given.ckpt_path and not {*_CONFIG_FLAGS} & {*words}:
         own = find_checkpoint(given.ckpt_path).resolve().parent.parent / runs.CONFIG
         words = ["--config", str(own), *words] if own.is_file() else words
 

@@ -110,7 +110,7 @@ class _CLI(LightningCLI):
         """Before `fit`, because W&B keeps its files there. A run that is refused leaves none."""
         module, resumed = self.model, self.config.ckpt_path
         if resumed is not None:
-            module.on_load_checkpoint(read_checkpoint(resumed))
+            module.continue_from(read_checkpoint(resumed))
         module.run_dir = runs.choose_run_dir(module.run_dir, root, module.name, resumed)
         with runs.owning(module.run_dir, resumed):
             pass

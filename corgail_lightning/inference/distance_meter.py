@@ -46,7 +46,7 @@ class DistanceMeter:
 
     @classmethod
     def of_demos(
-        cls, observations: Space, actions: Space, demos: Demonstrations, _: None = None
+        cls, observations: Space, actions: Space, demos: Demonstrations
     ) -> "DistanceMeter":
         meter = cls(observations, actions, demos.actions is not None)
         meter.normaliser.fit(torch.from_numpy(demos.observations))

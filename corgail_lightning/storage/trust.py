@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from filelock import FileLock
 from platformdirs import user_state_path
 
 from corgail_lightning.core.errors import UserError
@@ -53,9 +54,10 @@ def _key() -> bytes:
     path, fresh = user_state_path("corgail") / _KEY_FILE, secrets.token_bytes(32)
     with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with suppress(FileExistsError), path.open("xb") as file:
-            file.write(fresh)
-        return path.read_bytes() or fresh
+        with FileLock(path.with_suffix(".lock")):  # Several first runs may start at once.
+            if not (path.exists() and path.stat().st_size):
+                path.write_bytes(fresh)
+            return path.read_bytes()
     return fresh
 
 

@@ -59,7 +59,7 @@ def load_dataset(
     """Episodes beyond `num_demos` are held out for free. Only without any is a share set aside."""
     count, spare = options["num_demos"], SPARE_EPISODES if held_out else 0
     columns, episodes = options["demo_columns"], options["demo_episodes"]
-    read = load_demos(source, count, columns, episodes=episodes, spare=spare)
+    read = load_demos(source, count, columns, episodes=episodes, spare=spare, env=env)
     if env is None:
         seen, taken = spaces_of(read)
         observations, actions = Space.of(seen, "observation"), Space.of(taken, "action")
@@ -93,12 +93,12 @@ def fingerprint(demos: Demonstrations) -> str:
     return digest.hexdigest()[:32]
 
 
-def written_as(source: Any) -> str | list[str] | None:
+def written_as(source: Any, columns: dict[str, Any] | None) -> str | list[str] | None:
     """How a config names the demonstrations; None for data that is only in memory."""
     if isinstance(source, list) and all(isinstance(each, str | os.PathLike) for each in source):
-        return [str(written_as(each)) for each in source]
+        return [str(written_as(each, columns)) for each in source]
     if not isinstance(source, str | os.PathLike):
         return None
     name = os.fspath(source)
-    is_bare = Path(name).stem == name and locate(source) is not None
+    is_bare = Path(name).stem == name and locate(source, columns) is not None
     return f"./{name}" if is_bare else name  # From another folder, it could mean a bundled set.

@@ -150,7 +150,7 @@ class CorGAILModule(StoredModule):
             raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
         held_out = (VECTORS["evaluation"] | self.choices.chosen["evaluation"])["held_out"]
         self.dataset: Dataset = load_dataset(demos, self.env, held_out, self._options)
-        self._options["demos"] = written_as(demos)
+        self._options["demos"] = written_as(demos, self._options["demo_columns"])
         if self.env is not None:
             self.env.typical_length = int(self.dataset.demos.lengths.max())
 

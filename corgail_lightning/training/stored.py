@@ -6,18 +6,20 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.loggers import WandbLogger
 from torch import nn
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.core.naming import with_names
+from corgail_lightning.core.naming import name_of, with_names
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
 from corgail_lightning.experience.task import Task
+from corgail_lightning.learners.learner import Learner
 from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.storage import checkpoints
 from corgail_lightning.storage.configs import chosen_part
 from corgail_lightning.storage.trust import code_in, sign
@@ -25,6 +27,8 @@ from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.defaults import derived_in
 from corgail_lightning.training.method import MethodModule
 from corgail_lightning.training.recipes import Recipe
+
+Part = TypeVar("Part")
 
 _PROGRESS = ("seed", "round", "steps", "env_steps", "last_evaluation")
 _SAME_TASK = ("env", "env_kwargs", "wrappers")
@@ -63,8 +67,9 @@ class StoredModule(MethodModule):
         self.policies = PolicyQueue(self.agent, settings.game)
         self.task = Task(self.agent, settings, self.policies)
         self.prepare_task()
-        self.learner = self.recipe.learner(self.task)
-        self.reward = self.recipe.reward(self.task) if self.learner.needs_reward else None
+        self.learner = _made(Learner, self.recipe.learner, self.task)
+        paid = self.learner.needs_reward
+        self.reward = _made(Reward, self.recipe.reward, self.task) if paid else None
         if self.reward and (shared := self.learner.players().keys() & self.reward.players().keys()):
             raise UserError(f"The learner and the reward both have a player {shared.pop()!r}.")
 
@@ -79,8 +84,9 @@ class StoredModule(MethodModule):
         return {**task, **with_names(self.choices.options()), "compile": self.compiles}
 
     def config(self) -> dict[str, Any]:
-        derived = self.choices.derived() | self.extra_config.get("derived", {})
-        return {**self.extra_config, "model": self.options(), "derived": derived}
+        extra = dict(self.extra_config)
+        derived = self.choices.derived() | extra.pop("derived", {})
+        return {**extra, "model": self.options(), "derived": derived}
 
     def launch_key(self) -> str:
         if self._launch_key is None:  # Resuming may change the options.
@@ -137,21 +143,24 @@ class StoredModule(MethodModule):
 
     # Resuming.
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.upgrade(checkpoint, "The checkpoint")
+    def continue_from(self, checkpoint: dict[str, Any], same_task: bool = True) -> None:
+        """Take over the options and the blueprint of a run, or refuse it as another one's."""
         options, saved = checkpoint["hyper_parameters"], checkpoint[checkpoints.ENTRY]
-        fitting = self._schedule is not None
         self.launch_key()
         _require_same(("algorithm",), options, self.options())
         self.choices.continue_from(options, saved["derived"] or derived_in(options))
-        named = fitting and options["env"] and self.options()["env"]
-        _require_same(
-            (*_SAME_TASK, *_SAME_METHOD) if named else _SAME_METHOD, options, self.options()
-        )
+        if same_task and options["env"] and self.options()["env"]:  # Code may have no name.
+            _require_same(_SAME_TASK, options, self.options())
+        _require_same(_SAME_METHOD, options, self.options())
         blueprint = Blueprint.from_dict(saved["blueprint"], self.choices.network.encoder)
         with torch.random.fork_rng(devices=[]):
             self.rebuild(blueprint, checkpoint)
-        if fitting:
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.upgrade(checkpoint, "The checkpoint")
+        fitting = self._schedule is not None
+        self.continue_from(checkpoint, same_task=fitting)
+        if fitting:  # The run's options may call for other callbacks.
             self.configure_callbacks()
 
         names = {stored: own for own, stored in self._stored_names().items()}
@@ -190,6 +199,15 @@ class StoredModule(MethodModule):
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"])
         return module if map_location is None else module.to(map_location)
+
+
+def _made(kind: type[Part], maker: Any, task: Task) -> Part:
+    if not isinstance(part := maker(task), kind):
+        raise UserError(
+            f"{kind.__name__.lower()} must make a corgail_lightning.{kind.__name__} from a task, "
+            f"and {name_of(maker)} does not."
+        )
+    return part
 
 
 def _fit_to_rollout(env: EnvSource, num_envs: int, workers: int) -> None:

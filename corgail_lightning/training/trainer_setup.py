@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from pytorch_lightning import Callback, Trainer
@@ -17,6 +18,8 @@ from corgail_lightning.runs import LAST
 from corgail_lightning.runtime import private
 from corgail_lightning.storage.checkpoints import find_checkpoint, read_checkpoint
 from corgail_lightning.storage.slurm import requeued_checkpoint
+
+_ATTACHED: WeakSet[Callback] = WeakSet()  # Defaults of ours, which other options may not want.
 
 
 class OneBatch:
@@ -100,6 +103,9 @@ def check_device(device: torch.device, blueprint: Blueprint) -> None:
 def attach_callbacks(trainer: Any, defaults: list[Callback]) -> None:
     """Attach each default unless the user gave an instance of its class."""
     given = private.callbacks_given(trainer)
+    _ATTACHED.update(defaults)
+    wanted = set(map(type, defaults))
+    trainer.callbacks = [c for c in trainer.callbacks if c not in _ATTACHED or type(c) in wanted]
     defaults = [*defaults, RunFolder(bool(trainer.checkpoint_callbacks))]
     kept = [each for each in trainer.callbacks if each in given or not _is_lightnings_default(each)]
     if trainer.progress_bar_callback not in (None, *kept):

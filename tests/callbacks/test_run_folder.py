@@ -9,7 +9,7 @@ from toys import fit, small_module, weights
 
 from corgail_lightning import CorGAILModule, QueuePruning, UserError, load_policy
 from corgail_lightning.callbacks import Evaluation
-from corgail_lightning.runs import read_metrics
+from corgail_lightning.runs import MetricsFile, read_metrics
 from corgail_lightning.storage.checkpoints import read_checkpoint
 
 EVALUATED = {"times": 4, "episodes": 2, "final_episodes": 3, "video": False}
@@ -102,3 +102,17 @@ def test_checkpoints_can_be_turned_off():
     module = fit(small_module(), enable_checkpointing=False)
     assert (module.run_dir / "metrics.csv").exists()
     assert not list(Path().rglob("*.ckpt"))
+
+
+def test_metrics_that_another_program_holds_open_catch_up(monkeypatch, tmp_path):
+    def locked(*_, **__):
+        raise PermissionError
+
+    metrics = MetricsFile(tmp_path, 0)
+    metrics.append({"round": 1})
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", locked)
+        with pytest.warns(UserWarning, match="Close"):
+            metrics.append({"round": 2})
+    metrics.append({"round": 3})
+    assert [row["round"] for row in read_metrics(tmp_path)] == [1, 2, 3]

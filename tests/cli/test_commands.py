@@ -1,26 +1,21 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import imageio.v3 as imageio
 import pytest
 import yaml
-from toys import ROOT
+from toys import ROOT, SMALL
 
 from corgail_lightning import CorGAILModule, FTPLNoise, load_demos
 from corgail_lightning.cli import main
 from corgail_lightning.cli.presets import presets
 from corgail_lightning.runs import read_metrics
 from corgail_lightning.runtime import private
-
-SMALL = [
-    "--model.total_steps=256",
-    "--model.rollout={num_envs: 4, steps: 16}",
-    "--model.evaluation={times: 1, final_episodes: 2, video: false}",
-    "--trainer.logger=false",
-]
 
 
 def summary(run):
@@ -193,7 +188,12 @@ def test_logged_out_train_py_logs_to_wandb_offline_with_no_prompt(tmp_path):
 
     resume = [*command[:2], "--ckpt_path=run", "--model.total_steps=320"]
     subprocess.run(resume, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=300)
-    assert [path.name for path in Path("run/wandb").glob("offline-run-*/*.wandb")] == [log.name] * 2
+    logs = sorted(Path("run/wandb").glob("offline-run-*/*.wandb"))
+    assert [path.name for path in logs] == [log.name] * 2
+    resumed = list(wandb_records(logs[1]))
+    assert next(record.run for record in resumed if record.HasField("run")).resume
+    steps = [each.history.step.num for each in (*records, *resumed) if each.HasField("history")]
+    assert steps == [64, 128, 192, 256, 257, 320, 321]  # A video follows each last round.
 
 
 @pytest.mark.parametrize(("logged_in", "mode"), [(True, "online"), (False, "offline")])
@@ -213,3 +213,29 @@ def test_the_benchmarks_play_the_whole_method(name, round_steps):
     module = CorGAILModule(**options | {"num_demos": 2})
     assert module.settings.rollout.num_envs * module.settings.rollout.steps == round_steps
     assert (len(module.players()), module.settings.game.queue_size) == (3, 5)
+
+
+def test_the_help_of_train_is_short_and_names_only_real_options(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    short = capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        main(["train", "--help-all"])
+    named, everything = re.findall(r"--[\w.]+", short), capsys.readouterr().out
+    assert len(short.splitlines()) <= 48
+    assert named[:2] == ["--model.env", "--model.demos"]
+    assert set(named) <= set(re.findall(r"--[\w.]+", everything))
+    assert "--model.ppo.gae_lambda" in everything
+
+
+def test_the_command_line_of_the_sweep_trains_and_logs_its_metric():
+    sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
+    chosen = {
+        name: spec.get("min") or spec["values"][0] for name, spec in sweep["parameters"].items()
+    }
+    arguments = [f"--{name}={value}" for name, value in chosen.items()]  # W&B's ${args}.
+    assert (sweep["command"][:2], sweep["command"][-1]) == (["${env}", "corgail"], "${args}")
+    main([*sweep["command"][2:-1], *arguments, *SMALL, "--run_dir=run"])
+    assert sweep["metric"]["name"] in read_metrics(Path("run"))[-1]
+    saved = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert {name: reduce(dict.get, name.split("."), saved) for name in chosen} == chosen

@@ -6,6 +6,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from torch.testing import assert_close
 from toys import fit, small_module, weights
 
+from corgail_lightning import CorGAILModule
 from corgail_lightning.callbacks import GameCallback
 from corgail_lightning.core import batch
 from corgail_lightning.envs import EnvSource
@@ -61,6 +62,40 @@ def test_a_callbacks_optimiser_hooks_still_run_when_compiling(monkeypatch):
     hook = LambdaCallback(on_before_optimizer_step=lambda *_: calls.append(1))
     fit(small_module(rounds=2, compile=True), hook)
     assert len(calls) == 2 * 3
+
+
+class Decays(CorGAILModule):
+    def make_optimiser(self, player):
+        return torch.optim.AdamW(self.weights_of(player), weight_decay=10)
+
+
+class TwoGroups(CorGAILModule):
+    def make_optimiser(self, player):
+        first, *others = self.weights_of(player)
+        return torch.optim.Adam([{"params": [first], "betas": (0.1, 0.5)}, {"params": others}])
+
+
+class Hooked(CorGAILModule):
+    def on_after_backward(self):
+        if (gradient := self.agent.policy.actor[0].weight.grad) is not None:
+            gradient.neg_()
+
+
+class StepHooked(CorGAILModule):
+    def make_optimiser(self, player):
+        optimiser, weight = super().make_optimiser(player), self.weights_of(player)[0]
+        optimiser.register_step_post_hook(lambda *_: weight.data.mul_(0.5))
+        return optimiser
+
+
+@pytest.mark.parametrize("kind", [Decays, TwoGroups, Hooked, StepHooked])
+def test_a_subclasss_optimiser_and_hooks_count_in_a_compiled_run(monkeypatch, kind):
+    monkeypatch.setattr(Compiler, "_compile", lambda _, function: function)
+    plain = fit(small_module(rounds=2))
+    monkeypatch.setattr("toys.CorGAILModule", kind)
+    eager, compiled = (fit(small_module(rounds=2, compile=flag)) for flag in (False, True))
+    assert torch.equal(weights(compiled), weights(eager))
+    assert not torch.equal(weights(plain), weights(eager))
 
 
 @pytest.mark.parametrize(("rounds", "expected"), [(100, False), (5000, True)])

@@ -8,6 +8,8 @@ import os
 import random
 import resource
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -17,7 +19,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
-from toys import Counter, fit, small_module, weights
+from toys import ROOT, Counter, fit, small_module, weights
 
 from corgail_lightning import UserError, load_policy
 from corgail_lightning.callbacks import GameCallback, RunFolder
@@ -47,9 +49,15 @@ class Clockwork(Counter):
 
 def test_a_resumed_run_is_the_uninterrupted_one():
     demos = [(np.arange(8, dtype=np.float32)[:, None], np.arange(8) % 2)] * 2
-    whole = fit(small_module(Clockwork, demos, rounds=30))
-    fit(small_module(Clockwork, demos, rounds=30, run_dir="run"), max_epochs=13)
-    resumed = fit(small_module(Clockwork, demos, rounds=30, seed=5), ckpt_path=LAST)
+
+    def module(**options):
+        made = small_module(Clockwork, demos, rounds=30, **options)
+        made.env.typical_length = None  # Or the first episodes would be cut at staggered points.
+        return made
+
+    whole = fit(module())
+    fit(module(run_dir="run"), max_epochs=13)
+    resumed = fit(module(seed=5), ckpt_path=LAST)
     assert torch.equal(weights(resumed), weights(whole))
     assert resumed.env_steps == whole.env_steps
 
@@ -73,6 +81,47 @@ def test_a_signal_finishes_the_round_and_saves(number, status):
     assert not json.loads(Path("run/summary.json").read_text())["finished"]
     assert signal.getsignal(number) == handler
     assert fit(small_module(), ckpt_path="run").round == 8
+
+
+HANGS = """
+import ctypes, pathlib, sys, time, gymnasium
+from corgail_lightning.callbacks import RunFolder
+from toys import fit, small_module
+
+class Hangs(gymnasium.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 20:
+            pathlib.Path("hung").touch()
+            eval(sys.argv[1])
+        return self.env.step(action)
+
+module = small_module(lambda: Hangs(gymnasium.make("Pendulum-v1")), run_dir="run")
+fit(module, RunFolder(checkpoint_seconds=0))
+"""
+
+
+@pytest.mark.parametrize(
+    ("hang", "status"), [("time.sleep(999)", 143), ("sum(range(10**15))", -signal.SIGKILL)]
+)
+def test_a_third_sigterm_ends_a_run_whose_simulator_hangs(hang, status):
+    """The second kind of hang holds Python's lock, as native simulators can."""
+    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, "-c", HANGS, hang]
+    with subprocess.Popen(command, env={**os.environ, "PYTHONPATH": paths}) as process:
+        while process.poll() is None and not Path("hung").exists():
+            time.sleep(0.05)
+        for _ in range(3):
+            time.sleep(0.3)
+            assert process.poll() is None
+            process.terminate()
+        try:
+            assert process.wait(20) == status
+        finally:
+            process.kill()
+    assert saved_round() == 2
 
 
 def test_workers_outlast_a_sigterm_to_the_whole_job():

@@ -26,7 +26,9 @@ from pytorch_lightning import Trainer
 from corgail_lightning import FTPLNoise
 from toys import match_module, score
 
-module, noise = match_module(steps=8192, game={"weights": "equilibrium"}), FTPLNoise()
+evaluation = {"times": 2, "episodes": 2, "final_episodes": 2}
+options = {"steps": 8192, "game": {"weights": "equilibrium"}, "evaluation": evaluation}
+module, noise = match_module(**options), FTPLNoise()
 trainer = Trainer(accelerator="cpu", callbacks=[noise], **eval(sys.argv[1]))
 trainer.fit(module)
 state = {key: value for key, value in module.state_dict().items() if torch.is_tensor(value)}
@@ -35,12 +37,12 @@ shared = {**state, **noise.noise, "weights": torch.tensor(module.policies.weight
 facts = module.round, module.env_steps, module.run_dir.name, score(module) > 7.4
 torch.save([shared, seen, facts], f"rank{trainer.global_rank}.pt")
 """
-FACTS = 32, 8192, "custom", True
+FACTS = 64, 8192, "custom", True  # As many rounds as one device plays.
 
 
 @pytest.fixture(autouse=True)
 def script(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -96,7 +98,7 @@ def test_a_signal_to_one_rank_or_to_all_saves_and_ends_them_all(send, number):
     assert process.returncode == 128 + number
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["round"] == read_checkpoint("run")["corgail"]["round"] > 0
-    assert summary["env_steps"] == 2048 * summary["round"]
+    assert summary["env_steps"] == 1024 * summary["round"]
 
 
 def test_a_nan_on_one_rank_ends_them_all_with_its_message():

@@ -1,0 +1,116 @@
+"""Every learner on a device that is not the CPU. test_devices.py runs this in its own process."""
+
+import shutil
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import simulated_device
+import torch
+from pytorch_lightning import Trainer
+from toys import Match, Switches, match_demos, small_module, switches_demos, weights
+
+from corgail_lightning import ExpertModule, evaluate, export_policy, load_demos, load_policy
+from corgail_lightning.training.recipes import LEARNERS, RECIPES
+
+EVALUATED = {"times": 1, "final_episodes": 2, "video": False}
+
+
+def on_match(rounds, images=False, continuous=True, **options):
+    kwargs = {"images": images, "continuous": continuous}
+    task = {"env": Match, "demos": match_demos(**kwargs), "env_kwargs": kwargs}
+    return small_module(**task, rounds=rounds, evaluation=EVALUATED, **options)
+
+
+def method(algorithm):
+    asked = {"demonstrator": lambda seen: [1 + 8 * (seen[0] > 0)]} if algorithm == "dagger" else {}
+    return lambda rounds: on_match(rounds, algorithm=algorithm, **asked)
+
+
+RUNS = {
+    **{algorithm: method(algorithm) for algorithm in RECIPES},
+    **{
+        f"{name}, discrete": lambda rounds, name=name: on_match(rounds, False, False, learner=name)
+        for name in LEARNERS
+    },
+    **{name: lambda rounds, name=name: on_match(rounds, learner=name) for name in LEARNERS},
+    "pixels": lambda rounds: on_match(rounds, True, network={"frame_stack": 2, "features": 8}),
+    "dict": lambda rounds: small_module(
+        Switches, switches_demos(), rounds, evaluation=EVALUATED, game={"regulariser": "ftrl"}
+    ),
+    "styles": lambda rounds: small_module(
+        "corgail/CircleWorld-v0",
+        "circle",
+        rounds,
+        num_demos=9,
+        cloning={"warm_rounds": 1},
+        evaluation=EVALUATED,
+    ),
+    "endings from states": lambda rounds: small_module(
+        "CartPole-v1",
+        replace(load_demos("cartpole", 2), actions=None),
+        rounds + 2,
+        evaluation=EVALUATED,
+        game={"weights": "equilibrium"},
+    ),
+    "no simulator": lambda rounds: small_module(None, match_demos(), rounds, evaluation=EVALUATED),
+    "expert": lambda rounds: ExpertModule(
+        Match, 32 * rounds, rollout={"num_envs": 4, "steps": 8}, evaluation=EVALUATED
+    ),
+}
+CASES = [(name, rules, "32-true") for name in RUNS for rules in ("cuda", "mps")]
+
+
+def trainer(precision="32-true"):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    return Trainer(**quiet, **simulated_device.trainer_options(precision))
+
+
+@pytest.mark.parametrize(("name", "rules", "precision"), [*CASES, ("pixels", "cuda", "bf16-mixed")])
+def test_it_trains_resumes_evaluates_and_exports(name, rules, precision):
+    with simulated_device.mps_rules() if rules == "mps" else nullcontext():
+        launches = simulated_device.counts.total()
+        trainer(precision).fit(first := RUNS[name](2))
+        assert simulated_device.counts.total() > launches + 100
+        trainer(precision).fit(module := RUNS[name](3), ckpt_path=first.run_dir)
+        (tested,) = trainer().test(module, verbose=False)
+        module.to(simulated_device.DEVICE)
+        if rules == "mps":  # An export takes a second, and is the same under either.
+            export_policy(module.policy, "policy.pt2", deterministic=True)
+    assert module.round == first.round + 1
+    assert tested == pytest.approx(module.last_evaluation)
+    loaded = load_policy(module.run_dir / "checkpoints/last.ckpt")
+    assert torch.equal(weights(loaded.agents[0]), weights(module.agent).cpu())
+    assert not torch.equal(weights(loaded.agents[0]), weights(first.agent).cpu())
+    if rules == "mps" and name not in ("dict", "pixels"):
+        seen = torch.rand(3, *loaded.blueprint.observations.shape)
+        wanted = loaded.predict(seen.numpy(), deterministic=True)[0]
+        program = torch.export.load("policy.pt2").module()
+        acted = program(seen, torch.from_numpy(wanted), torch.ones(3, dtype=torch.bool))
+        assert acted.numpy() == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_run_moves_between_the_device_and_the_cpu():
+    trainer().fit(first := on_match(2))
+    Trainer(accelerator="cpu", logger=False).fit(on_match(3), ckpt_path=first.run_dir)
+    shutil.move(first.run_dir, "moved")
+    trainer().fit(module := on_match(4), ckpt_path="moved")
+    assert module.env_steps == 128
+
+
+def test_evaluation_and_training_seed_the_device_and_leave_its_stream_alone():
+    backend, module = (
+        torch.get_device_module(simulated_device.DEVICE),
+        on_match(1, continuous=False),
+    )
+    before = backend.get_rng_state()
+    trainer().fit(module)
+    policy = module.to(simulated_device.DEVICE).policy
+    assert torch.equal(backend.get_rng_state(), before)
+    scores = []
+    for seed in (1, 2):
+        backend.manual_seed(seed)
+        scores.append(evaluate(policy, Match, 30, seed=0, deterministic=False))
+    assert scores[0] == scores[1]
+    assert np.isfinite(scores[0]["return_mean"])
