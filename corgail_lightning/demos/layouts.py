@@ -12,7 +12,7 @@ from corgail_lightning.demos.demonstrations import Demonstrations
 from corgail_lightning.demos.names import BESIDE, IRRELEVANT, plain
 from corgail_lightning.demos.reading import read_roles
 from corgail_lightning.demos.roles import Columns, Roles, listed, names_role
-from corgail_lightning.demos.stacks import from_arrays
+from corgail_lightning.demos.stacks import SHORT, from_arrays
 from corgail_lightning.demos.storage import realise
 from corgail_lightning.demos.tree import (
     ONLY_ARRAY,
@@ -215,7 +215,7 @@ class _Finder:
             return len(items) > 1
         if len(seen) > 1:
             return seen[0] <= 4 or (acted is None and counted)  # Channels, not steps.
-        return scalars or (self.in_file and first.shape("rewards") is None)
+        return scalars or (self.in_file and first.shape("rewards") is None and seen[0] <= SHORT)
 
     def _regrouped(self, node: Mapping[Any, Any]) -> dict[str, dict[str, Any]]:
         """Groups from observations_0, actions_0, observations_1..., or obs/0, actions/0..."""

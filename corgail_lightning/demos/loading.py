@@ -53,6 +53,8 @@ def load_demos(
         env: Shows where episodes start, in data that does not mark them.
     """
     check_columns(columns := {} if columns is None else columns)
+    if isinstance(source, Demonstrations) and columns.keys() - {"timing"}:
+        raise UserError("These demonstrations are already read, so they have no columns to choose.")
     count = None if num_demos is None else check_number("num_demos", num_demos, 1)
     limit = None if count is None else count + spare
     with closing((reader := Reader(columns, limit if episodes is None else None)).files):

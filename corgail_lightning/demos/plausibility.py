@@ -113,6 +113,7 @@ class Comparison:
                     actions = demos.actions[rng.integers(demos.steps, size=pool.size)]
                 step = pool.step(actions, ids)
                 after, on = self._states(step.observation), ~(step.terminated | step.truncated)
+                on &= True if step.idle is None else ~step.idle
                 steps.append((states[on], as_rows(actions)[on], (after - states)[on]))
                 early += [after] * (time < EARLY_STEPS)
                 states = after

@@ -186,7 +186,7 @@ class Roles:
         elif isinstance(index, int) and -len(keys) <= index < len(keys):
             return [Pick(keys[index])]
         hint = did_you_mean(str(path), ["/".join(key) for key in keys])
-        raise UserError(
+        raise (NoDemonstrations if role == "observations" else UserError)(
             f"columns.{role} names {path!r}, which is not among these:\n{describe(self.leaves)}\n"
             f"{hint.strip() or 'Use those names. In YAML, a slice needs quotes.'}"
         )

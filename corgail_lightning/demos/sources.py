@@ -163,14 +163,16 @@ class Reader:
         if splits := [p for p in paths if p.stem in map(str, listed(self.columns.get("split")))]:
             rest = {name: value for name, value in self.columns.items() if name != "split"}
             paths, reader = splits, Reader(rest, self.limit, self.files)
+        if others_hold_data := not all(map(_doubtful, paths)):
+            paths = [path for path in paths if path.suffix.lower() != ".json"]
         passed_over: dict[Path, UserError] = {}
         for path in paths:
             sets = reader.read(path)
             try:
                 first = next(sets)
             except UserError as error:
-                sidecar = path.suffix.lower() == ".json" and _has_twin(path)
-                if not sidecar and not (isinstance(error, NoDemonstrations) and _doubtful(path)):
+                unrelated = others_hold_data or isinstance(error, NoDemonstrations)
+                if not (unrelated and _doubtful(path)):
                     raise
                 passed_over[path] = error
                 continue
@@ -179,17 +181,13 @@ class Reader:
         if len(passed_over) == len(paths):
             nothing = f"{folder} holds no demonstrations: no dataset, and no {', '.join(SUFFIXES)}."
             raise next(iter(passed_over.values()), NoDemonstrations(nothing))
-        if names := [path.name for path in passed_over if path.suffix.lower() != ".json"]:
+        if names := [path.name for path in passed_over]:
             warnings.warn(f"No demonstrations were found in {names}, in {folder}.", stacklevel=1)
 
 
 def _listing(folder: Path) -> list[Path]:
     paths = sorted(folder.iterdir(), key=in_natural_order)
     return [path for path in paths if not path.name.startswith((".", "~$", "__MACOSX"))]
-
-
-def _has_twin(path: Path) -> bool:
-    return any(path.with_suffix(suffix).exists() for suffix in (".h5", ".hdf5", ".npz"))
 
 
 def _doubtful(path: Path) -> bool:

@@ -98,6 +98,8 @@ def opened(node: Any) -> Any:
             return opened(node.tolist())
     elif isinstance(node, tuple) and hasattr(node, "_fields"):
         return dict(zip(node._fields, node, strict=True))
+    elif hasattr(node, "batch_size") and hasattr(node, "to_dict"):  # A TensorDict.
+        return node.to_dict()
     elif isinstance(node, Mapping | list | tuple | Lazy | Deferred | str | bytes | float | int):
         pass
     elif hasattr(node, "columns") and hasattr(node, "to_numpy"):  # A data frame.

@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
+from tensordict import TensorDict
 
 from corgail_lightning import UserError, load_demos
 from corgail_lightning.demos import storage
@@ -67,6 +68,7 @@ def imitation_folder():
     with pa.ipc.new_stream("d/data-00000-of-00001.arrow", table.schema) as writer:
         writer.write(table)
     Path("d/state.json").write_text("{}")
+    Path("d/dataset_info.json").write_text('{"features": {"obs": {"a": "b"}, "acts": {"a": "b"}}}')
     return "d"
 
 
@@ -133,6 +135,16 @@ def dict_of_arrays():
     return {"obs": torch.tensor(OBS), "acts": ACTS.tolist(), "rews": REWARDS, "dones": flags(LASTS)}
 
 
+def tensordict_of_torchrl():
+    following = {"observation": OBS, "reward": REWARDS[:, None], "done": flags(LASTS)[:, None]}
+    return TensorDict({"observation": OBS, "action": ACTS, "next": following}, [6])
+
+
+def data_frame():
+    columns = {"s0": OBS[:, 0], "s1": OBS[:, 1], "action": list(ACTS), "reward": REWARDS}
+    return pd.DataFrame(columns | {"trial": np.repeat(list("bac"), LENGTHS)})
+
+
 def list_of_dicts():
     return [{"observations": o, "actions": a, "rewards": r} for o, a, r in EPISODES]
 
@@ -149,6 +161,7 @@ def list_of_objects():
         *(imitation_npz, baselines_npz, imitation_folder, torch_file, torch_file_of_arrays, d4rl),
         *(minari_dataset, minari_arrow, minari_parquet, parquet_of_lists, folder_of_files),
         *(file_for_each_array, dict_of_arrays, list_of_dicts, list_of_objects),
+        *(tensordict_of_torchrl, data_frame),
     ],
 )
 def test_every_format_gives_the_same_episodes(write):

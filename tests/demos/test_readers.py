@@ -84,6 +84,13 @@ def test_we_read_what_minari_writes_and_warn_of_jpeg(images):
     assert np.allclose(demos.observations, episode.observations[:-1], atol=3 * images)
 
 
+def test_minari_recovers_the_environment_that_was_recorded():
+    env = EnvSource("Pendulum-v1", {"g": 3.0, "max_episode_steps": 7}, ["TimeAwareObservation"])
+    write_minari(Path("demos"), random_episodes(env, [(3, True)]), env)
+    recovered = minari.MinariDataset("demos/data").recover_environment()
+    assert (recovered.unwrapped.g, recovered.observation_space) == (3, env.observation_space)
+
+
 def test_a_dataset_is_never_overwritten():
     env = EnvSource(Match)
     write_minari(Path("demos"), random_episodes(env, [(3, True)]), env)

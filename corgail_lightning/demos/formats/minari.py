@@ -10,6 +10,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,9 @@ def write_minari(path: Path, episodes: Sequence[Episode], env: EnvSource) -> Non
         "action_space": serialize_space(env.action_space),
         "description": f"Episodes of {env.name}, recorded with corgail-lightning.",
     }
+    if env.spec is not None:
+        with suppress(TypeError, ValueError):  # Its arguments are not plain data.
+            metadata["env_spec"] = env.spec.to_json()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         folder = Path(scratch, "dataset", "data")

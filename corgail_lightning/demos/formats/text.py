@@ -35,7 +35,7 @@ def _is_list(cell: str) -> bool:
 
 def _items(cell: str) -> list[str]:
     bare = re.sub(r"array|tensor|dtype=[\w.]+|np\.[a-z]+\d*", "", cell)
-    if "." not in bare and re.search(r"\d(;|,? +)-?\d", bare):
+    if "." not in bare and re.search(r"\d(; *|,? +)-?\d", bare):
         bare = re.sub(r"(?<=\d),(?=\d)", ".", bare)  # Decimal commas, as something else separates.
     return re.findall(r"[^][(),;\s]+", bare)
 
