@@ -23,7 +23,6 @@ from corgail_lightning.storage.checkpoints import ENTRY, weights_under
 MAX_EPISODES = 64
 MAX_STEPS = 8192
 MAX_NETWORK_STEPS = 2048
-EPISODE_STEPS = 256
 CHUNK = 512
 
 
@@ -94,18 +93,6 @@ class DistanceMeter:
     def mean_features(self, demos: Demonstrations) -> Tensor:
         """The mean of g. The kernel distance is the Euclidean one between two of these."""
         return self._fourier(self._embed_rows(demos, np.arange(demos.steps))).mean(0)
-
-    def embed_episodes(
-        self, demos: Demonstrations, episodes: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean of g over each of some episodes, and psi of each one's first state."""
-        firsts, means = demos.starts[episodes], []
-        for first, length in zip(firsts, demos.lengths[episodes], strict=True):
-            rows = first + np.linspace(0, length - 1, min(length, EPISODE_STEPS)).astype(int)
-            means.append(
-                self._fourier(self._embed(demos.observations, demos.actions, rows)).mean(0)
-            )
-        return torch.stack(means).numpy(), self._embed(demos.observations, None, firsts).numpy()
 
     def add(self, transition: Transition) -> None:
         if (kept := transition.episodes < MAX_EPISODES).any():

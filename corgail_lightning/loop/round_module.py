@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ class RoundModule(LightningModule):
                 steps = reward.calibrate(rollout.steps, turn)
 
             with phase("policy"):
-                steps = learner.update(replace(rollout, steps=steps), reward, turn)
+                steps = learner.update(replace(rollout, steps=steps), partial(_paid, reward), turn)
 
             if self.agent.mediator is not None:
                 with phase("mediator"):  # Eq. 8, from every queued strategy's utility.
@@ -219,6 +220,12 @@ class RoundModule(LightningModule):
     def release(self) -> None:
         """Close the environments, and put back what training changed in this process."""
         raise NotImplementedError
+
+
+@torch.no_grad()
+def _paid(reward: Reward, batch: Batch) -> Tensor:
+    """A learner's loss must not reach the reward's weights."""
+    return reward(batch)
 
 
 def _unpaid(batch: Batch) -> Tensor:
