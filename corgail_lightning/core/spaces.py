@@ -36,6 +36,7 @@ class Space:
         float_image: Whether a Box of floats is an image. One of uint8 is, if its shape allows.
         centre, radius: The actions that networks see as 0, and how far from there they see as 1.
             If empty, the bounds are at -1 and 1.
+        inferred: No environment declared it, so its bounds are only those of some demonstrations.
     """
 
     shape: tuple[int, ...]
@@ -50,6 +51,7 @@ class Space:
     float_image: bool = False
     centre: list[float] = field(default_factory=list)
     radius: list[float] = field(default_factory=list)
+    inferred: bool = False
 
     @classmethod
     def of(cls, space: gym.Space[Any], role: str, samples: Sequence[Any] = ()) -> "Space":
@@ -226,7 +228,7 @@ def _usable(space: gym.Space[Any]) -> bool:
 
 def _conversion(space: gym.Space[Any]) -> str:
     if space.is_np_flattenable:
-        return 'Add wrappers=["gymnasium.wrappers:FlattenObservation"].'
+        return 'Add wrappers=["FlattenObservation"].'
     return (
         "Its size varies, so wrap it as gymnasium.wrappers.TransformObservation(env, convert, "
         "box), where `convert` pads or summarises an observation to an array of the Box's shape."

@@ -138,17 +138,31 @@ def check_style(blueprint: Blueprint, style: int) -> None:
 
 def check_spaces(blueprint: Blueprint, observations: Space, actions: Space) -> None:
     """Observation bounds may differ, as they do between variants of a task."""
+    for role, trained, given in (
+        ("observations", _layout(blueprint.observations), _layout(observations)),
+        ("actions", _layout(blueprint.actions), _layout(actions)),
+    ):
+        if trained != given:
+            raise UserError(
+                f"The environment has other spaces than those that the run was trained on: its "
+                f"{role} are {given}, not {trained}."
+            )
+    (low, high), (own_low, own_high) = actions.bounds, blueprint.actions.bounds
+    fits = np.array_equal([low, high], [own_low, own_high]) or actions.inferred
+    if blueprint.actions.inferred:  # Demonstrations may miss some actions, or be unclipped.
+        fits |= not actions.discrete or bool(((low <= own_low) & (own_high <= high)).all())
+    if not fits:
+        raise UserError(
+            "The environment has other spaces than those that the run was trained on: its actions "
+            f"lie from {actions.low} to {actions.high}, not from {blueprint.actions.low} to "
+            f"{blueprint.actions.high}."
+        )
 
-    def layout(space: Space) -> Any:
-        shape = {key: layout(part) for key, part in space.parts.items()} or space.shape
-        return shape, np.dtype(space.dtype).kind
 
-    def options(space: Space) -> Any:
-        return layout(space), space.low, space.high
-
-    trained = layout(blueprint.observations), options(blueprint.actions)
-    if (layout(observations), options(actions)) != trained:
-        raise UserError("The environment has other spaces than those that the run was trained on.")
+def _layout(space: Space) -> Any:
+    kind = {"f": "floats", "u": "bytes", "i": "choices"}[np.dtype(space.dtype).kind]
+    parts = {key: _layout(part) for key, part in space.parts.items()}
+    return parts or f"{kind} of shape {tuple(space.shape)}"
 
 
 def policy_from_checkpoint(

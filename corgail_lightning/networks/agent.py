@@ -35,6 +35,12 @@ class Style:
     ranges: dict[int, list[float]] = field(default_factory=dict, repr=False)
 
 
+def plays_by_sampling(observations: Space, actions: Space) -> bool:
+    """Where an observation can recur exactly, the likeliest discrete action can loop for ever."""
+    recurs = all(part.discrete for part in observations.parts.values() or [observations])
+    return actions.discrete and (recurs or observations.has_images)
+
+
 @dataclass(frozen=True)
 class Blueprint:
     """What it takes to rebuild the networks without an environment.
@@ -65,7 +71,8 @@ class Blueprint:
     ) -> "Blueprint":
         """A new run's, from the environment's spaces."""
         stacked, scaled = observations.stacked(network.frame_stack), actions.scaled_to(demo_actions)
-        return cls(stacked, scaled, code_size, network, tuple(styles), samples=actions.discrete)
+        samples = plays_by_sampling(observations, actions)
+        return cls(stacked, scaled, code_size, network, tuple(styles), samples)
 
     @property
     def style_size(self) -> int:

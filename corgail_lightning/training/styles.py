@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import torch
@@ -117,10 +116,6 @@ def find_styles(
     return labels
 
 
-def infer_styles(demos: Demonstrations, meter: Any, asked: int) -> np.ndarray:
-    return find_styles(demos, meter.normaliser.space, meter._codec.space, asked)
-
-
 def _ranges(
     demos: Demonstrations, labels: np.ndarray, space: Space
 ) -> list[dict[int, list[float]]]:
@@ -136,18 +131,17 @@ def describe_styles(
     demos: Demonstrations,
     labels: np.ndarray,
     settings: MediatorSettings,
-    numbers: np.ndarray | None = None,
-    observations: Space | None = None,
+    numbers: np.ndarray,
+    observations: Space,
 ) -> list[Style]:
     """The styles that the mediator is to use. `numbers` are the user's for these episodes."""
-    numbers = np.arange(len(demos)) if numbers is None else np.asarray(numbers)
     if settings.styles == 1:
         labels = np.zeros_like(labels)
     if settings.shuffle_styles:
         labels = np.random.default_rng(0).permutation(labels)
     groups = [np.flatnonzero(labels == style) for style in range(labels.max() + 1)]
     ranges: list[dict[int, list[float]]] = [{} for _ in groups]
-    if len(groups) > 1 and observations is not None and not observations.has_images:
+    if len(groups) > 1 and not observations.has_images:
         ranges = _ranges(demos, labels, observations)
     return [
         Style(

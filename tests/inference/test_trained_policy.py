@@ -25,7 +25,8 @@ def test_a_loaded_policy_acts_as_the_trained_one_on_raw_observations():
     single, _ = loaded.predict(batch[3].tolist(), deterministic=True)
     assert gym.make("Pendulum-v1").action_space.contains(single)
     assert single == pytest.approx(actions[3], abs=1e-6)
-    assert not np.array_equal(loaded.predict(batch)[0], loaded.predict(batch)[0])
+    assert np.array_equal(loaded.predict(batch)[0], actions)
+    assert not np.array_equal(loaded.predict(batch, deterministic=False)[0], actions)
 
     starts = np.array([True, False, True, False, False])
     later, _ = loaded.predict(batch, state, starts, deterministic=True)

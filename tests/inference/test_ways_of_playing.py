@@ -52,13 +52,23 @@ def exported(policy, path, **options):
     return run
 
 
-def test_discrete_policies_sample_and_continuous_ones_do_not():
-    seen = np.zeros((COUNT, 2))
-    for actions, samples in ((Discrete(3), True), (Box(-1, 1, (1,)), False)):
-        policy = new_policy(actions)
-        for deterministic, varies in ((None, samples), (True, False), (False, True)):
-            played, _ = policy.predict(seen, deterministic=deterministic)
-            assert (np.ptp(played) > 1e-6) == varies
+@pytest.mark.parametrize(
+    ("observations", "actions", "samples"),
+    [
+        (Box(0, 255, (36, 36), np.uint8), Discrete(3), True),
+        (Discrete(4), Discrete(3), True),
+        (VECTOR, Discrete(3), False),
+        (Discrete(4), Box(-9, 9, (1,)), False),
+    ],
+)
+def test_a_policy_samples_only_where_its_likeliest_action_could_loop(
+    observations, actions, samples
+):
+    policy = new_policy(actions, observations)
+    seen = np.zeros((500, *observations.shape), observations.dtype)
+    for deterministic, varies in ((None, samples), (True, False), (False, True)):
+        played, _ = policy.predict(seen, deterministic=deterministic)
+        assert (np.ptp(played) > 1e-6) == varies
 
 
 def test_each_episode_draws_its_style_even_where_actions_are_the_likeliest():
@@ -77,7 +87,7 @@ def test_each_episode_draws_its_style_even_where_actions_are_the_likeliest():
     [(Discrete(3), None), (MultiDiscrete([2, 3]), None), (Box(-0.1, 0.1, (1,), float), False)],
 )
 def test_an_export_samples_as_predict_does(actions, deterministic, path):
-    policy, seen = new_policy(actions), np.zeros((COUNT, 2), np.float32)
+    policy, seen = new_policy(actions, Discrete(4)), np.zeros(COUNT, np.int64)
     _, state = policy.predict(seen, deterministic=True)
     expected, _ = policy.predict(seen, state, deterministic=deterministic)
     act = exported(policy, path, deterministic=deterministic)
