@@ -42,6 +42,7 @@ def _parser(command: str, run_help: str) -> argparse.ArgumentParser:
     parser = _run_parser(command, run_help)
     _add_way_of_playing(parser)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--num_envs", type=int, help="simulators to open; default: the run's")
     parser.add_argument("--mixture", action="store_true", help="play the whole policy queue")
     parser.add_argument("--style", type=int, help="pin one of the run's styles")
     parser.add_argument("--env", help="play in this environment, not the run's own")
@@ -57,8 +58,9 @@ def _wrappers(text: str) -> list[Any]:
 def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     check_number("--seed", options.seed, 0)
-    if options.episodes is not None:
-        check_number("--episodes", options.episodes, 1)
+    for name in ("episodes", "num_envs"):
+        if getattr(options, name) is not None:
+            check_number(f"--{name}", getattr(options, name), 1)
     return options
 
 
@@ -78,7 +80,7 @@ def _open(options: argparse.Namespace) -> tuple["TrainedPolicy", "EnvSource", di
     kwargs = {**({} if options.env else saved["env_kwargs"]), **(options.env_kwargs or {})}
     wrappers = saved.get("wrappers") if options.wrappers is None else options.wrappers
     env = EnvSource(options.env or saved["env"], kwargs, wrappers)
-    env.parallel = saved["rollout"]["num_envs"]
+    env.parallel = options.num_envs or saved["rollout"]["num_envs"]
     env.workers = 0 if options.env else saved["rollout"]["workers"]
     policy = policy_from_checkpoint(checkpoint, options.mixture, options.trust)
     check_spaces(policy.blueprint, env.observations, env.actions)
@@ -136,6 +138,7 @@ def _record_function(options: argparse.Namespace) -> tuple[list["Episode"], "Env
         raise UserError(f"Name the environment for {options.run} with --env.")
     controller = import_named(options.run, "The demonstrator")
     env = EnvSource(options.env, options.env_kwargs, options.wrappers)
+    env.parallel = options.num_envs
     return evaluation.record(
         controller, env, options.episodes, options.seed, options.deterministic
     ), env

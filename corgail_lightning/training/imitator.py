@@ -74,8 +74,8 @@ class CorGAILModule(StoredModule):
     def __init__(
         self,
         env: Any = None,
-        demos: str | os.PathLike | Demonstrations | dict | list | tuple | None = None,
-        num_demos: int | None = None,
+        demos: str | list | os.PathLike | Demonstrations | dict | tuple | None = None,
+        num_demos: int | float | None = None,
         total_steps: int | float | None = None,
         algorithm: Algorithm | None = None,
         env_kwargs: dict[Any, Any] | None = None,
@@ -96,7 +96,7 @@ class CorGAILModule(StoredModule):
         reward: str | Callable | None = None,
         demonstrator: Any = None,
         start_from: str | os.PathLike | None = None,
-        demo_episodes: int | str | list[int | str] | None = None,
+        demo_episodes: str | int | list[int | str] | None = None,
         demo_checks: bool = True,
         derived: dict[str, Any] | None = None,
     ) -> None:
@@ -110,7 +110,7 @@ class CorGAILModule(StoredModule):
         if hasattr(demos, "predict") and demonstrator is None:
             demos, demonstrator = None, demos
         self._options = {
-            "algorithm": self.algorithm,
+            "algorithm": str(self.algorithm),
             "learner": learner and name_of(learner),
             "reward": reward and name_of(reward),
             "demonstrator": demonstrator if isinstance(demonstrator, str) else None,

@@ -14,6 +14,7 @@ from torch import nn
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import name_of, with_names
+from corgail_lightning.core.options import plain
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
 from corgail_lightning.experience.task import Task
@@ -81,7 +82,7 @@ class StoredModule(MethodModule):
     def options(self) -> dict[str, Any]:
         """The constructor's arguments as plain data, with every default filled in."""
         task = {"env": None} if self.env is None else self.env.to_dict()
-        return {**task, **with_names(self.choices.options()), "compile": self.compiles}
+        return {**task, **with_names(self.choices.options()), "compile": plain(self.compiles)}
 
     def config(self) -> dict[str, Any]:
         extra = dict(self.extra_config)

@@ -7,6 +7,7 @@ from functools import reduce
 from pathlib import Path
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 import yaml
 from toys import ROOT, SMALL
@@ -239,3 +240,12 @@ def test_the_command_line_of_the_sweep_trains_and_logs_its_metric():
     assert sweep["metric"]["name"] in read_metrics(Path("run"))[-1]
     saved = yaml.safe_load(Path("run/config.yaml").read_text())
     assert {name: reduce(dict.get, name.split("."), saved) for name in chosen} == chosen
+
+
+def test_several_files_and_a_choice_of_episodes_train_and_resume():
+    for name, demos in (("a", load_demos("pendulum")[:3]), ("b", load_demos("pendulum")[3:5])):
+        np.savez(name, obs=demos.observations, actions=demos.actions, lengths=demos.lengths)
+    task = ["--model.env=Pendulum-v1", "--model.demos=[a.npz, b.npz]", "--model.demo_episodes=1-4"]
+    main(["train", *task, *SMALL, "--run_dir=run"])
+    main(["train", "--ckpt_path=run", "--model.total_steps=320"])
+    assert (summary("run")["demos"], summary("run")["env_steps"]) == (4, 320)
