@@ -16,6 +16,7 @@ from corgail_lightning.demos.stacks import SHORT, from_arrays
 from corgail_lightning.demos.storage import realise
 from corgail_lightning.demos.tree import (
     ONLY_ARRAY,
+    NoDemonstrations,
     Table,
     in_natural_order,
     leaves_of,
@@ -42,6 +43,11 @@ def sets_in(tree: Any, columns: Columns, in_file: bool) -> Iterator[Demonstratio
     """The tree's demonstrations, a block at a time. Observations may be left in their file."""
     tree = _record(tree)
     if not isinstance(tree, Mapping) and not _is_list_of_records(tree):
+        if shape_of(tree) == ():
+            raise NoDemonstrations(
+                f"Demonstrations cannot be read from {type(tree).__name__}. Give a path, a dict of "
+                "arrays, an (observations, actions) tuple, or a list of episodes."
+            )
         tree = {ONLY_ARRAY: tree}
     finder, found = _Finder(columns, in_file), False
     for part in finder.split(tree):
@@ -61,6 +67,13 @@ def _read_block(block: Block, columns: Columns) -> Iterator[Demonstrations]:
         if not block.place:
             raise
         raise type(error)(f"In {block.place}: {error}") from error
+
+
+def _without_settings(node: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A word or a number beside the data may go by a role's name."""
+    if not isinstance(node, dict):
+        return node
+    return {name: child for name, child in node.items() if not np.isscalar(child)}
 
 
 def _example(node: Any, place: str = "") -> Block:
@@ -157,7 +170,7 @@ class _Finder:
             return
         elif numbered := self._regrouped(node):
             yield from self._items(numbered, list(numbered), place, grouped)
-        elif self._holds(node):
+        elif self._holds(_without_settings(node)):
             yield Block(node, place, grouped)
         else:
             yield from self._below(node, place, grouped)

@@ -87,6 +87,9 @@ class _Marks:
         if len(lengths := self.others.get("lengths", np.zeros(0))) == steps != np.sum(lengths):
             del self.others["lengths"]  # A table repeats each episode's length on all its rows.
         self.flags = {role: self.by_step[role] != 0 for role in FLAGS if role in self.by_step}
+        if not self.flags and "valid" in self.by_step:  # Some code stores 1 - done as its mask.
+            dones = self.by_step["valid"] == 0
+            self.flags = {"done": dones} if motion.at(_after(dones)) == "jumps" else {}
         self._id_cuts: Rows | None = None
 
     def regroup(self) -> Rows | None:
@@ -99,6 +102,8 @@ class _Marks:
             return None
         ids = np.zeros(self.steps, np.int64)
         for column in columns:
+            if column.dtype.kind == "f" and (missing := np.isnan(column)).any():
+                raise UserError(f"The episode is missing in row {missing.argmax()}.")
             ids = ids * self.steps + np.unique(column, return_inverse=True)[1]
         _, first_rows, inverse = np.unique(ids, True, True)
         owner, step = first_rows[inverse], self.by_step.get("step")
@@ -181,7 +186,8 @@ class _Marks:
             rows += 1  # Each is an episode's last row.
         if role in ("indices", "starts"):
             rows = np.append(rows[(rows != 0) & (rows != self.steps)], self.steps)
-        if len(rows) == 0 or rows[-1] != self.steps or np.diff(rows, prepend=0).min() < 1:
+        rising = len(rows) and np.diff(rows, prepend=0).min() > 0
+        if not rising or rows[-1] != self.steps or (values % 1).any():
             raise UserError(
                 f"The episodes' `{role}` do not divide up the {self.steps} steps. If that array "
                 f"means something else, set '{{{role}: []}}' in {WHERE}."

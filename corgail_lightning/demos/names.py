@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 _SPELLINGS = {
-    "observations": "observations observation obs states state obses obss obs_b_t_do",
+    "observations": "observations observation obs states state obses obss ob obs_b_t_do",
     "actions": "actions action acts act acs ac a_b_t_da",
     "rewards": "rewards reward rews rew next_reward r_b_t",
     "next_observations": "next_observations next_observation next_obs next_states next_state",

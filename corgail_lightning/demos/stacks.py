@@ -32,7 +32,7 @@ def from_arrays(arrays: Arrays, columns: Columns, grouped: bool) -> Iterator[Dem
     ragged = any(isinstance(part, Ragged) for part in (*observations, arrays.get("actions")))
     layout = "episodes" if ragged else columns.get("layout") or _layout(arrays, grouped)
     if layout == "steps" or (grouped and "layout" in columns and not _stacked(arrays, False)):
-        yield divide(_steps_first(arrays), columns, grouped)
+        yield divide(_steps_first(arrays, columns), columns, grouped)
         return
     arrays = {role: realise(values) for role, values in arrays.items()}
     if layout == "parallel":
@@ -109,7 +109,7 @@ def _spans(shape: tuple[int, ...] | None, width: int) -> bool:
     return shape[1] > 1 and width - shape[1] in (0, 1)
 
 
-def _steps_first(arrays: Arrays) -> Arrays:
+def _steps_first(arrays: Arrays, columns: Columns) -> Arrays:
     """MATLAB's habit is a column for each step."""
     seen: tuple[int, ...] = getattr(arrays["observations"], "shape", ())
     acted: tuple[int, ...] = getattr(arrays.get("actions"), "shape", ())
@@ -117,6 +117,11 @@ def _steps_first(arrays: Arrays) -> Arrays:
         return arrays
     if seen[1] - acted[-1] not in (0, 1) or (len(acted) == 2 and acted[0] > seen[0]):
         return arrays
+    if len(acted) == 2 and acted[0] == seen[0] and "layout" not in columns:
+        raise UserError(
+            f"Each row of the observations, of shape {seen}, may be an episode or a dimension. Say "
+            f"which in {WHERE}: '{{layout: episodes}}' or '{{layout: steps}}'."
+        )
     return {
         role: realise(values).T if getattr(values, "shape", ())[-1:] >= acted[-1:] else values
         for role, values in arrays.items()

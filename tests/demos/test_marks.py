@@ -23,6 +23,7 @@ FOLLOWING = np.where(LAST[:, None], SOURCE.observations, np.roll(SOURCE.observat
         {"dones": (TIME == 0) & (IDS > 0)},  # As CleanRL stores them.
         {"terminals": NEVER, "episode_terminals": LAST},
         {"terminals": NEVER, "next_observations": FOLLOWING},
+        {"masks": 1.0 - LAST},
         {"episode": IDS % 2},
         {"episode": IDS % 2, "truncated": LAST},
         {"episode": IDS * 0, "done": LAST},
@@ -45,6 +46,8 @@ def test_marks_that_can_be_reconciled(marks):
         ({"lengths": [300, 300], "timeouts": LAST}, "`lengths` and `truncated` disagree"),
         ({"episode_ends": [600], "dones": LAST}, "`ends` and `done` disagree"),
         ({"episode_ends": [200, 400, 900]}, "`ends` do not divide up the 600 steps"),
+        ({"lengths": [200.5, 199.5, 200]}, "`lengths` do not divide"),
+        ({"episode": np.where(LAST, np.nan, IDS)}, "missing in row 199"),
         ({"dones": LAST[:-5]}, "595 `done` values for 600 steps"),
         ({"episode": IDS, "step": np.minimum(TIME, 198)}, "same episode and step"),
     ],
@@ -81,6 +84,16 @@ def test_stacked_tuples_and_lists_of_sets():
     assert len(load_demos({"obs": stacked[0]})) == 3
     assert len(load_demos([SOURCE, SOURCE, "pendulum"])) == 106
     assert len(load_demos([STEPS | {"dones": LAST}, STEPS | {"lengths": [200] * 3}])) == 6
+
+
+def test_rows_that_may_be_episodes_or_dimensions():
+    rows = SOURCE.observations[:, 0].reshape(3, 200), SOURCE.actions.reshape(3, 200)
+    with pytest.raises(UserError, match="an episode or a dimension"):
+        load_demos(rows)
+    assert [len(load_demos(rows, columns={"layout": way})) for way in ("episodes", "steps")] == [
+        3,
+        1,
+    ]
 
 
 def test_stacked_frames_are_not_taken_for_episodes():

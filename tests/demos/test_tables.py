@@ -3,6 +3,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -170,3 +171,14 @@ def test_bad_json_is_explained(text, message):
     Path("d.json").write_text(text)
     with pytest.raises(UserError, match=message):
         load_demos("d.json")
+
+
+@pytest.mark.parametrize("way", ["csv", "columns", "index", "records", "split", "table"])
+def test_whatever_pandas_writes(way):
+    wide = np.random.default_rng(0).normal(size=(3, 40))
+    frame = pd.DataFrame({"done": [0, 1, 1], "action": list(wide[:, :1]), "obs": list(wide)})
+    frame.to_csv("d.csv") if way == "csv" else frame.to_json("d.json", orient=way)
+    demos = load_demos("d.csv" if way == "csv" else "d.json")
+    assert demos.lengths.tolist() == [2, 1]
+    assert np.allclose(demos.observations, wide)
+    assert np.allclose(demos.actions, wide[:, :1])

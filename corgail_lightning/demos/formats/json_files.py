@@ -7,7 +7,7 @@ from typing import Any
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.demos.formats.opening import read_text
-from corgail_lightning.demos.tree import NoDemonstrations
+from corgail_lightning.demos.tree import NoDemonstrations, Table
 
 # Lines that open no value: blank ones, titles and comments.
 _BETWEEN = re.compile(r"(?:[\s,\x1a\x1e\0]+|(?:#|//|```)[^\r\n]*)*")
@@ -27,6 +27,9 @@ def read_json(path: Path) -> Any:
         position = _skip(_BETWEEN, text, position)
     if not values:
         raise NoDemonstrations("It holds no JSON.")
+    if isinstance(frame := values[0], dict) and {"columns", "data"} <= frame.keys():  # From pandas.
+        columns = map(list, zip(*frame["data"], strict=True))
+        return Table(zip(map(str, frame["columns"]), columns, strict=True))
     return values[0] if len(values) == 1 else values
 
 

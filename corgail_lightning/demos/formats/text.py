@@ -47,6 +47,7 @@ def _numeric_share(cells: list[str]) -> float:
 
 def _find_separator(lines: list[str]) -> str:
     """The one that cuts the lines into several cells, and the most of those into numbers."""
+    lines = [re.sub(r"\[[^][]*\]", "0", line) for line in lines]  # Lists have their own.
 
     def quality(separator: str) -> float:
         rows = [_split(line, separator) for line in lines]
