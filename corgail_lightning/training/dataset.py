@@ -63,6 +63,7 @@ def load_dataset(
     if env is None:
         seen, taken = spaces_of(read)
         observations, actions = Space.of(seen, "observation"), Space.of(taken, "action")
+        actions = replace(actions, inferred=True)
         demos = fit_to_spaces(read, observations, actions)
     else:
         observations, actions = env.observations, env.actions

@@ -44,7 +44,10 @@ class EarlierRun:
         bounds = {"low": earlier.actions.low, "high": earlier.actions.high}
         # With no scales of its own, the earlier run was scaled by its bounds.
         actions = replace(blueprint.actions, **scales, **({} if scales["radius"] else bounds))  # type: ignore[arg-type]
-        return replace(blueprint, observations=earlier.observations, actions=actions)
+        styles = blueprint.styles
+        if not self._same_demos:  # Their ranges are in the units of a normaliser that is not used.
+            styles = tuple(replace(style, ranges={}) for style in styles)
+        return replace(blueprint, observations=earlier.observations, actions=actions, styles=styles)
 
     def hand_over(self, agent: Agent) -> None:
         """On the same demonstrations, each style goes on from the one with most of its episodes."""

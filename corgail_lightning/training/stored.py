@@ -19,7 +19,7 @@ from corgail_lightning.envs import EnvSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
 from corgail_lightning.experience.task import Task
 from corgail_lightning.learners.learner import Learner
-from corgail_lightning.networks.agent import Agent, Blueprint
+from corgail_lightning.networks.agent import Agent, Blueprint, plays_by_sampling
 from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.storage import checkpoints
 from corgail_lightning.storage.configs import chosen_part
@@ -62,8 +62,8 @@ class StoredModule(MethodModule):
         self.total_steps = self.choices.values("run")["total_steps"]
         if self.env is not None:
             _fit_to_rollout(self.env, settings.rollout.num_envs, settings.rollout.workers)
-        own_way = blueprint.actions.discrete if blueprint.samples is None else blueprint.samples
-        samples = _SAMPLES.get(settings.evaluation.actions, own_way)
+        usual = plays_by_sampling(blueprint.observations, blueprint.actions)
+        samples = _SAMPLES.get(settings.evaluation.actions, usual)
         self.agent = Agent(replace(blueprint, samples=samples))
         self.policies = PolicyQueue(self.agent, settings.game)
         self.task = Task(self.agent, settings, self.policies)
