@@ -68,16 +68,14 @@ def _first(demos: Demonstrations, values: np.ndarray, wrong: np.ndarray, offset:
 def infer_terminations(demos: Demonstrations, time_limit: int | None) -> np.ndarray | None:
     """An episode that reached the time limit did not terminate, whatever its file says.
 
-    None if an unflagged one runs past the limit: it is several episodes, whose ends are unknown.
+    None where that leaves it open. An operator may have stopped an unflagged episode, and clips of
+    one length may all have reached the goal.
     """
-    lengths, claimed = demos.lengths, demos.terminated
-    if claimed is None:
-        if lengths.max() > (time_limit or np.inf):
-            return None
-        # Several episodes that stop at exactly the longest length were cut by their recorder.
-        longest = lengths == lengths.max()
-        claimed = ~longest if longest.sum() > max(1, len(lengths) / 2) else np.ones_like(longest)
-    return claimed & (lengths < (time_limit or np.inf))
+    short = demos.lengths < (time_limit or np.inf)
+    if demos.terminated is not None:
+        return demos.terminated & short
+    # If most episodes run to the limit, the recorder left their ending to the environment.
+    return short if (demos.lengths == time_limit).mean() > 0.5 else None
 
 
 @dataclass

@@ -93,6 +93,8 @@ def summary_in_words(summary: dict[str, Any], every_episode: bool = False) -> st
     ]
     if summary["terminated"] is not None:
         lines.append("{terminated:,} of them are taken to end in a termination.")
+    elif "env" in summary:
+        lines.append("The data does not say which of them terminate, and training will not guess.")
     if summary["return_mean"] is not None:
         lines.append("Mean return {return_mean:.2f} (standard deviation {return_std:.2f}).")
     lines = [line.format(**summary) for line in lines]

@@ -98,15 +98,16 @@ def test_columns_and_one_hot_rows_become_discrete_actions():
     [
         ([5, 3], [True, True], 5, [False, True]),  # As imitation flags a time limit.
         ([5, 3], [False, False], 5, [False, False]),
-        ([5, 3, 4], None, 5, [False, True, True]),
-        ([4, 4, 2], None, 9, [False, False, True]),  # The recorder had a limit of its own.
-        ([4, 3, 2], None, None, [True, True, True]),
+        ([5, 5, 4], None, 5, [False, False, True]),
+        ([5, 3, 4], None, 5, None),
+        ([4, 4, 4], None, 9, None),
+        ([4, 3, 2], None, None, None),
     ],
 )
 def test_terminations_are_worked_out_from_the_time_limit(lengths, claimed, limit, expected):
     demos = load_demos([(np.zeros((n, 1)), np.zeros(n)) for n in lengths])
     demos = replace(demos, terminated=claimed and np.array(claimed))
-    assert infer_terminations(demos, limit).tolist() == expected
+    assert np.array(infer_terminations(demos, limit)).tolist() == expected
 
 
 def test_one_step_is_enough():
