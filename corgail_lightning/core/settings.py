@@ -6,7 +6,7 @@ from typing import Literal
 
 from corgail_lightning.core.options import choice, number
 
-Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger"]
+Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger", "sqil"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,41 @@ class PPOSettings:
 
 
 @dataclass(frozen=True)
+class SACSettings:
+    """The off-policy learner's update.
+
+    Args:
+        lr: Adam's learning rate, for the actor and the critics.
+        lr_decay: The last share of the run, over which the actor's learning rate falls to zero.
+        updates_per_step: Gradient steps of the critics for each environment step.
+        batch: Transitions per gradient step.
+        expert_share: The share of each batch that comes from the demonstrations.
+        gamma: Discount.
+        return_steps: Rewards that are summed before the critics' own estimate takes over.
+        entropy: Weight of the entropy bonus (lambda in Eq. 1).
+        target_rate: How far the target critics follow the critics at each step.
+        cloning_steps: Gradient steps of cloning that the actor takes in the first round.
+        critic_rounds: Rounds in which only the critics learn, while an empty replay fills.
+        hidden: Widths of the critics' hidden layers.
+        capacity: The latest steps that each device keeps for replay.
+    """
+
+    lr: float = number()
+    lr_decay: float = number(0, 1)
+    updates_per_step: float = number()
+    batch: int = number(2)
+    expert_share: float = number(0, 0.9)
+    gamma: float = number(0, 0.9999)
+    return_steps: int = number(1)
+    entropy: float = number()
+    target_rate: float = number(0, 1)
+    cloning_steps: int = number()
+    critic_rounds: int = number()
+    hidden: list[int] = number(1)
+    capacity: int = number(1)
+
+
+@dataclass(frozen=True)
 class CloningSettings:
     """Behavioural cloning beside the game.
 
@@ -79,6 +114,7 @@ class DiscriminatorSettings:
         batch: Expert transitions per step, and as many of the agent's.
         ending_batch: Expert endings per step, and as many of the agent's.
         gradient_penalty: Weight of a zero-centred gradient penalty on interpolates.
+        penalise_features: Take that gradient at the encoder's output, not at its input.
         score_penalty: Weight of the mean squared score.
         weight_penalty: mu in the term mu/2 * |theta|^2.
         constraint: The set that weights are projected on after each step: a box (`clip`), matrices
@@ -91,6 +127,7 @@ class DiscriminatorSettings:
             expert's, and loses while they are shorter.
         ending_weight: Weight of the ending score in the reward; 0 leaves endings unscored.
         standardise: Centre and scale the step scores on each round's own statistics.
+        bounded: Pay sigmoid(score) - 1/2 for a step, which keeps one scale from round to round.
     """
 
     model: Literal["network", "kernel"] = choice()
@@ -100,6 +137,7 @@ class DiscriminatorSettings:
     batch: int = number(1)
     ending_batch: int = number(1)
     gradient_penalty: float = number()
+    penalise_features: bool = choice()
     score_penalty: float = number()
     weight_penalty: float = number()
     constraint: Literal["none", "clip", "spectral", "ball"] = choice()
@@ -110,6 +148,7 @@ class DiscriminatorSettings:
     ending_pace: float = number()
     ending_weight: float = number()
     standardise: bool = choice()
+    bounded: bool = choice()
 
 
 @dataclass(frozen=True)
@@ -188,3 +227,9 @@ class Settings:
     mediator: MediatorSettings
     game: GameSettings
     evaluation: EvaluationSettings
+    sac: SACSettings = SACSettings()  # Unset, unless it is the learner.
+
+    @property
+    def gamma(self) -> float:
+        """The learner's discount."""
+        return self.ppo.gamma if self.sac.gamma is None else self.sac.gamma

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, move
 from corgail_lightning.demos import Demonstrations
+from corgail_lightning.experience.source import with_live_codes
 from corgail_lightning.networks.agent import Agent
 
 
@@ -78,21 +79,20 @@ class DemoSource:
     def sample_decisions(self, count: int) -> Batch:
         return self.decisions(self.random_rows(count))
 
-    @torch.no_grad()
+    def following(self, rows: Tensor) -> Tensor:
+        """The next step of each one's episode, or the same step where there is none."""
+        return (rows + 1).minimum(self._episode_ends[rows])
+
     def transitions(self, rows: Tensor) -> Batch:
         """An episode's final observation is not kept, so its last step repeats the one before."""
-        steps, agent, ends = self.decisions(rows), self.agent, self._episode_ends[rows]
+        steps, ends = self.decisions(rows), self._episode_ends[rows]
         last, terminates = rows == ends, self._terminates[rows]
         outcome = {
-            "next_observation": self._observe((rows + 1).minimum(ends)),
+            "next_observation": self._observe(self.following(rows)),
             "terminated": last & terminates,
             "truncated": last & ~terminates,
         }
-        # Codes come from the live mediator. Borrowed ones would give the expert away.
-        unread = torch.empty(len(rows), 0, device=self.device)
-        features = unread if agent.mediator is None else agent.policy.features(steps["observation"])
-        code, _ = agent.mediate(features, steps["previous_action"], steps["first"], steps["style"])
-        return {**steps, **move(outcome, self.device), "code": code}
+        return with_live_codes(self.agent, steps | move(outcome, self.device))
 
     def sample(self, count: int) -> Batch:
         return self.transitions(self.random_rows(count))

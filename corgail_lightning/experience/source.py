@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch
+from corgail_lightning.networks.agent import Agent
 
 # What every source's batch holds, unless the run's reward `reads` less.
 TRANSITION = ("observation", "action", "code", "next_observation", "terminated", "truncated")
@@ -33,3 +35,12 @@ class Rollout:
     steps: Batch
     num_envs: int
     env_reward: Tensor
+
+
+@torch.no_grad()
+def with_live_codes(agent: Agent, steps: Batch) -> Batch:
+    """Codes come from the live mediator. Borrowed or old ones would give a source away."""
+    unread = torch.empty(len(steps["first"]), 0, device=steps["first"].device)
+    features = unread if agent.mediator is None else agent.policy.features(steps["observation"])
+    code, _ = agent.mediate(features, steps["previous_action"], steps["first"], steps["style"])
+    return {**steps, "code": code}

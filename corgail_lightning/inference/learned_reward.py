@@ -70,7 +70,7 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         for discriminator, state in zip(self._queue, members, strict=True):
             discriminator.load_state_dict(state)
         rate = saved["demo_termination_rate"]
-        self._pay = Payment(settings, options["ppo"]["gamma"], rate)
+        self._pay = Payment(settings, options.get("sac", options["ppo"])["gamma"], rate)
         self._pay.load_state_dict(weights_under(checkpoint, "payment."))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:

@@ -61,7 +61,7 @@ class Game(Reward):
         self.queue: MixedStrategy[Discriminator] = MixedStrategy(
             self.discriminator, task.settings.game
         )
-        self.pay = Payment(self.settings, task.settings.ppo.gamma, demos.termination_rate)
+        self.pay = Payment(self.settings, task.settings.gamma, demos.termination_rate)
         self._endings_per_step = demos.endings_per_step
         self._latest: tuple[Batch, Tensor] | None = None  # The round's steps, and their pay.
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.settings import DiscriminatorSettings
-from corgail_lightning.maths.endings import ending_rewards, pace_score
+from corgail_lightning.maths.endings import WORST_ENDING, ending_rewards, pace_score
 
 Average = Callable[[Tensor], Tensor]
 
@@ -32,6 +32,8 @@ class Payment(nn.Module):
         self.register_buffer("ending_baseline", torch.zeros(()))
 
     def _raw(self, step_scores: Tensor) -> Tensor:
+        if self.settings.bounded:
+            return step_scores.sigmoid() - 0.5
         if self.settings.loss == "cross_entropy":
             return nn.functional.softplus(step_scores)  # -log D in Eq. 1.
         return step_scores
@@ -51,13 +53,21 @@ class Payment(nn.Module):
         if self.settings.standardise:
             self.step_mean.copy_(shared)
             self.step_spread.copy_(average(variance + (mean - shared) ** 2).sqrt() + 1e-6)
+        elif self.settings.bounded:
+            self.step_mean.copy_(shared)
         pace = pace_score(expert_endings_per_step, endings / len(raw))
         baseline = ending_sum / endings - self.settings.ending_pace * pace
-        self.ending_baseline.copy_(torch.where(endings > 0, baseline, self.ending_baseline))
+        # Replay holds endings even when the round has none, and they then earn the most for pace.
+        slowest = WORST_ENDING * self.settings.ending_pace
+        without = slowest if self.settings.bounded else self.ending_baseline
+        self.ending_baseline.copy_(torch.where(endings > 0, baseline, without))
 
     def forward(self, step_scores: Tensor, ending_scores: Tensor, terminated: Tensor) -> Tensor:
         """`ending_scores` has one entry for each step that `terminated`."""
         reward = (1 - self.gamma) * ((self._raw(step_scores) - self.step_mean) / self.step_spread)
+        if self.settings.bounded and not self.settings.standardise:
+            # Adding the mean to every step from here on changes no choice, and holds values still.
+            reward = reward + self.step_mean * torch.where(terminated, 1.0, 1 - self.gamma)
         endings = ending_rewards(ending_scores - self.ending_baseline, self.termination_rate)
         weighted = self.settings.ending_weight * endings
         return reward + torch.zeros_like(reward).masked_scatter(terminated, weighted)

@@ -45,7 +45,10 @@ def discriminator_loss(
     if settings.score_penalty:
         loss = loss + settings.score_penalty * (expert_scores**2 + agent_scores**2).mean()
     if settings.gradient_penalty:
-        penalty = gradient_penalty(discriminator, (states[:count], action, code))
+        if settings.penalise_features:
+            penalty = gradient_penalty(discriminator.score_steps, (features.detach(), action, code))
+        else:
+            penalty = gradient_penalty(discriminator, (states[:count], action, code))
         loss = loss + settings.gradient_penalty * penalty
     if settings.weight_penalty:
         squares = sum(weight.square().sum() for weight in _trained(discriminator))
@@ -66,7 +69,7 @@ def accuracy(expert_scores: Tensor, agent_scores: Tensor) -> Tensor:
     return torch.cat([expert_scores > middle, agent_scores <= middle]).float().mean()
 
 
-def gradient_penalty(discriminator: torch.nn.Module, inputs: Inputs) -> Tensor:
+def gradient_penalty(discriminator: Callable[..., Tensor], inputs: Inputs) -> Tensor:
     """The mean of |grad D|^2 at random points between the two halves of `inputs`."""
     share = torch.rand(len(inputs[0]) // 2, device=inputs[0].device)
     points = []

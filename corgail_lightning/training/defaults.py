@@ -10,6 +10,7 @@ from corgail_lightning.demos import Demonstrations
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.storage.configs import Table
 from corgail_lightning.training.choices import as_options, as_table
+from corgail_lightning.training.off_policy import OFF_POLICY, OFF_POLICY_WITH_ACTIONS, STATES_ALONE
 from corgail_lightning.training.recipes import RECIPES, TWO_PLAYERS, Recipe
 
 VECTORS: Table = {
@@ -36,6 +37,7 @@ VECTORS: Table = {
         "value_weight": 0.5,
         "max_grad_norm": 0.5,
     },
+    "sac": {},
     "cloning": {"weight": 0.0, "warm_rounds": 0},
     "discriminator": {
         "model": "network",
@@ -45,6 +47,7 @@ VECTORS: Table = {
         "batch": 256,
         "ending_batch": 64,
         "gradient_penalty": 0.0,
+        "penalise_features": False,
         "score_penalty": 0.05,
         "weight_penalty": 0.0,
         "constraint": "spectral",
@@ -55,6 +58,7 @@ VECTORS: Table = {
         "ending_pace": 0.0,
         "ending_weight": 2.0,
         "standardise": True,
+        "bounded": False,
     },
     "mediator": {
         "styles": 0,
@@ -180,7 +184,10 @@ class Traits:
 
 
 def defaults_for(recipe: Recipe, traits: Traits) -> Table:
-    if traits.images:
+    if recipe.off_policy:
+        layers = [OFF_POLICY, OFF_POLICY_WITH_ACTIONS if traits.has_actions else STATES_ALONE]
+        layers += [WHITENED] * (not traits.wide) + [recipe.on_vectors]
+    elif traits.images:
         layers = [IMAGES]
         layers += [IMAGES_IN_A_DICT] * traits.in_a_dict + [OWN_IMAGE_ENCODER] * traits.own_encoder
         layers += [FEW_ENDING_IMAGES] * traits.few_endings

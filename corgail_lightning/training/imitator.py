@@ -20,6 +20,7 @@ from corgail_lightning.core.settings import (
     MediatorSettings,
     PPOSettings,
     RolloutSettings,
+    SACSettings,
 )
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.demos.loading import bundled_demos
@@ -36,7 +37,7 @@ from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.dataset import Dataset, load_dataset, written_as
 from corgail_lightning.training.defaults import VECTORS, Traits, basis_of, defaults_for
 from corgail_lightning.training.earlier_run import EarlierRun
-from corgail_lightning.training.recipes import recipe_for
+from corgail_lightning.training.recipes import check_groups, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
 
@@ -61,7 +62,7 @@ class CorGAILModule(StoredModule):
         run_dir: Where results go. By default, a new folder under runs/.
         compile: Compile acting and the updates. By default, only where the run will repay it.
         wrappers: Gymnasium wrappers, innermost first.
-        learner: `ppo`, or your own `Learner`, in place of the algorithm's.
+        learner: `ppo`, `sac`, or your own `Learner`, in place of the algorithm's.
         reward: `game`, or your own `Reward`, in place of the algorithm's.
         demonstrator: A function or a model that can be asked for actions. `dagger` needs one.
             Without `demos`, some of its episodes are recorded.
@@ -93,6 +94,7 @@ class CorGAILModule(StoredModule):
         *,
         wrappers: list[Any] | None = None,
         learner: str | Callable | None = None,
+        sac: SACSettings = SACSettings(),  # noqa: B008
         reward: str | Callable | None = None,
         demonstrator: Any = None,
         start_from: str | os.PathLike | None = None,
@@ -102,10 +104,12 @@ class CorGAILModule(StoredModule):
     ) -> None:
         groups = {"rollout": rollout, "network": network, "ppo": ppo, "cloning": cloning}
         groups |= {"discriminator": discriminator, "mediator": mediator, "game": game}
-        choices = Choices({**groups, "evaluation": evaluation}, total_steps, derived)
+        choices = Choices({**groups, "sac": sac, "evaluation": evaluation}, total_steps, derived)
         super().__init__(choices, run_dir, compile)
         self.algorithm = algorithm or ("bc" if env is None else "corgail")
-        self.recipe = recipe_for(self.algorithm, learner, reward)
+        implied = "sac" if choices.chosen["sac"] else None
+        self.recipe = recipe_for(self.algorithm, learner or implied, reward)
+        check_groups(self.recipe, choices.chosen)
         self.env = _environment(env, env_kwargs, wrappers, self.algorithm)
         if hasattr(demos, "predict") and demonstrator is None:
             demos, demonstrator = None, demos

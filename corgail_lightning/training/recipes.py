@@ -9,10 +9,12 @@ from corgail_lightning.core.options import check_part
 from corgail_lightning.learners.cloning import Cloning
 from corgail_lightning.learners.dagger import DAgger
 from corgail_lightning.learners.ppo import PPO
+from corgail_lightning.learners.sac import SAC
 from corgail_lightning.rewards.game import Game
+from corgail_lightning.rewards.sqil import SQIL
 from corgail_lightning.storage.configs import Table
 
-LEARNERS: dict[str, Any] = {"ppo": PPO}
+LEARNERS: dict[str, Any] = {"ppo": PPO, "sac": SAC}
 REWARDS: dict[str, Any] = {"game": Game}
 
 
@@ -28,6 +30,10 @@ class Recipe:
     reward: Any = Game
     defaults: Table = field(default_factory=dict)
     on_vectors: Table = field(default_factory=dict)
+
+    @property
+    def off_policy(self) -> bool:
+        return isinstance(self.learner, type) and issubclass(self.learner, SAC)
 
 
 _NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
@@ -49,6 +55,7 @@ RECIPES = {
             "discriminator": {
                 "model": "kernel",
                 "lr": 0.5,
+                "gradient_penalty": 0.0,
                 "score_penalty": 0.0,
                 "weight_penalty": 0.1,
                 "constraint": "ball",
@@ -58,6 +65,7 @@ RECIPES = {
     ),
     "bc": Recipe(Cloning, None, TWO_PLAYERS),
     "dagger": Recipe(DAgger, None, {**TWO_PLAYERS, "run": {"total_steps": 200_000}}),
+    "sqil": Recipe(SAC, SQIL, {**TWO_PLAYERS, "sac": {"expert_share": 0.5}}),
 }
 
 
@@ -77,6 +85,16 @@ def recipe_for(algorithm: str, learner: Any = None, reward: Any = None) -> Recip
         recipe.defaults,
         recipe.on_vectors,
     )
+
+
+def check_groups(recipe: Recipe, chosen: Table) -> None:
+    """One learner's options would do nothing for the other."""
+    unused = "ppo" if recipe.off_policy else "sac"
+    if option := next(iter(chosen[unused]), None):
+        raise UserError(
+            f"{unused}.{option} is set, but the learner is not {unused}. Unset it, with any preset "
+            f"that sets it, or set `learner` to {unused}."
+        )
 
 
 def _part(option: str, given: Any, built_in: dict[str, Any]) -> Any:

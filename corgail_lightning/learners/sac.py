@@ -1,0 +1,173 @@
+"""Soft actor-critic, on replay that the reward pays afresh in every round."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from corgail_lightning.core.batch import Batch, chunks, join, select, size, take
+from corgail_lightning.core.errors import UserError
+from corgail_lightning.experience.demo_source import DemoSource
+from corgail_lightning.experience.replay import Replay
+from corgail_lightning.experience.source import Rollout, Source, with_live_codes
+from corgail_lightning.experience.task import Task
+from corgail_lightning.experience.windows import draw_windows
+from corgail_lightning.learners import sac_losses as losses
+from corgail_lightning.learners.learner import Learner, RewardFunction
+from corgail_lightning.networks.actions import Gaussian
+from corgail_lightning.networks.agent import Agent
+from corgail_lightning.networks.critics import TwinCritics
+from corgail_lightning.networks.encoders import Whitening, in_style
+from corgail_lightning.runtime.turn import Player, Turn
+
+BLOCK = 4  # Steps of the critics whose targets are worked out together.
+ACTOR_EVERY = 2  # Steps of the critics for each of the actor's.
+LOG_STD_RANGE = (-4.0, -0.7)  # Where the critics are flat, entropy would widen it without end.
+
+
+class SAC(Learner):
+    """The actor is the task's own policy. Replay is not checkpointed."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        blueprint, policy = task.agent.blueprint, task.agent.policy
+        self.settings = settings = task.settings.sac
+        if blueprint.observations.has_images:
+            raise UserError("sac reads vectors, and the observations hold images. Use ppo.")
+        acted = task.demos is not None and task.demos.has_actions
+        for option in ("expert_share", "cloning_steps"):
+            if getattr(settings, option) and not acted:
+                raise UserError(
+                    f"sac.{option} needs actions, and these demonstrations have none. Unset it."
+                )
+        if task.settings.cloning.weight and not settings.expert_share:
+            raise UserError(
+                "sac clones the demonstrated part of each batch, and sac.expert_share is 0. "
+                "Raise it, or set cloning.weight to 0."
+            )
+        policy.critic.requires_grad_(False)  # That one is PPO's.
+        whitened = isinstance(policy.encoder, Whitening)
+        width = policy.feature_size if whitened else blueprint.observations.size
+        self.critics = TwinCritics(width + blueprint.style_size, blueprint.actions, settings.hidden)
+        self.targets = deepcopy(self.critics).requires_grad_(False)
+        self.replay: Replay | None = None
+
+    def players(self) -> dict[str, Player]:
+        lr, decay = self.settings.lr, self.settings.lr_decay
+        return {
+            "policy": Player(self.task.agent.policy, lr, decay),
+            "critic": Player(self.critics, lr),
+        }
+
+    def _clone(self, turn: Turn) -> None:
+        demos, policy, settings = self.task.demos, self.task.agent.policy, self.settings
+        assert demos is not None
+        batches = (demos.sample(turn.share(settings.batch)) for _ in range(settings.cloning_steps))
+        turn.descend("policy", losses.cloning_loss, ((policy, batch) for batch in batches))
+
+    @property
+    def _updates(self) -> int:
+        rollout = self.task.settings.rollout
+        wanted = self.settings.updates_per_step * rollout.num_envs * rollout.steps
+        return BLOCK * max(1, round(wanted / BLOCK))
+
+    def remember(self, rollout: Rollout) -> Source:
+        if self.replay is None or self.replay.num_envs != rollout.num_envs:
+            self.replay = Replay(self.task.agent, self.settings.capacity, rollout)
+        else:
+            self.replay.add(rollout)
+        return self.replay
+
+    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
+        assert self.replay is not None
+        settings, policy = self.settings, self.task.agent.policy
+        if settings.cloning_steps and not turn.progress:
+            self._clone(turn)
+        batch = max(2, turn.share(settings.batch))
+        shown = min(batch - 1, max(1, round(batch * settings.expert_share)))
+        shown *= bool(settings.expert_share)
+        steps, windows = self._draw(reward, shown, batch - shown)
+        weights = settings.entropy, self.task.settings.cloning.weight, shown
+        for block in range(0, self._updates, BLOCK):
+            drawn = {key: value[block : block + BLOCK].flatten() for key, value in windows.items()}
+            start = take(steps["start"], drawn["start"])
+            end = take(steps["end"], drawn["end"])
+            targets = losses.critic_targets(self.targets, policy, {**drawn, **end})
+            batches = [
+                {key: value[first : first + batch] for key, value in start.items()}
+                for first in range(0, BLOCK * batch, batch)
+            ]
+            pairs = zip(batches, targets.split(batch), strict=True)
+            turn.descend("critic", losses.critic_loss, ((self.critics, *pair) for pair in pairs))
+            self.targets.follow(self.critics, 1 - (1 - settings.target_rate) ** BLOCK)
+            if self.replay.rounds > settings.critic_rounds:
+                series = ((policy, self.critics, b, *weights) for b in batches[::ACTOR_EVERY])
+                turn.descend("policy", losses.actor_loss, series)
+        if isinstance(policy.distribution, Gaussian):
+            widest = max(LOG_STD_RANGE[1], self.task.agent.blueprint.network.log_std)
+            policy.distribution.log_std.detach().clamp_(LOG_STD_RANGE[0], widest)
+        return rollout.steps
+
+    @torch.no_grad()
+    def _draw(self, reward: RewardFunction, shown: int, own: int) -> tuple[dict[str, Batch], Batch]:
+        """A round's windows, [updates, batch], and the steps that they start and end at."""
+        settings, updates = self.settings, self._updates
+        sources: list[tuple[DemoSource | Replay | None, int]]
+        sources = [(self.task.demos, shown), (self.replay, own)]
+        parts, drawn, offset = list[Batch](), list[Batch](), 0
+        for source, count in sources:
+            if source is None or not count:
+                continue
+            steps, windows = draw_windows(
+                source, updates * count, settings.return_steps, reward, settings.gamma
+            )
+            # Rewards are 1 - gamma of a step's score. The actor's other terms are set against it.
+            windows["return"] = windows["return"] / (1 - settings.gamma)
+            windows |= {key: windows[key] + offset for key in ("start", "end")}
+            offset += size(steps)
+            parts += map(self._inputs, chunks(steps))
+            drawn.append({key: value.view(updates, count) for key, value in windows.items()})
+        inputs = join(parts)
+        ends = {
+            "start": select(inputs, "observation", "code", "action", "state", "taken"),
+            "end": select(inputs, "next_observation", "next_code", "next_state"),
+        }
+        return ends, {key: torch.cat([each[key] for each in drawn], 1) for key in drawn[0]}
+
+    def _inputs(self, steps: Batch) -> Batch:
+        """Adds what the networks read of each step, and of the one after it."""
+        agent, code = self.task.agent, steps["code"]
+        after = {
+            "observation": steps["next_observation"],
+            "previous_action": steps["action"],
+            "first": torch.zeros_like(steps["first"]),
+            "style": steps["style"],
+        }
+        return {
+            **steps,
+            "state": self._state(steps["observation"], code),
+            "taken": agent.policy.codec(steps["action"]),
+            "next_state": self._state(steps["next_observation"], code),
+            "next_code": with_live_codes(agent, after)["code"],
+        }
+
+    def _state(self, observation: Tensor, code: Tensor) -> Tensor:
+        """The critics read a code's style, but not the part that is drawn anew at each step."""
+        policy = self.task.agent.policy
+        state, style = policy.normaliser(observation), code[:, : policy.style_size]
+        if isinstance(policy.encoder, Whitening):
+            state = in_style(policy.encoder, policy.encoder(state), style)
+        return torch.cat([state, style], -1)
+
+    @torch.no_grad()
+    def utilities(self, agents: Sequence[Agent], steps: Batch) -> Tensor:
+        """Each policy's advantage: the value of its own choice, less that of the action taken."""
+        observation, code = steps["observation"], steps["code"]
+        choices = [self.task.agent.policy.codec(steps["action"])]
+        for policy in (agent.policy for agent in agents):
+            outputs = policy(policy.features(observation), code)
+            choices.append(losses.proposal(policy, outputs, deterministic=True))
+        state = self._state(observation, code)
+        values = torch.stack([self.critics(state, choice).amin(0) for choice in choices])
+        return values[1:] - values[0]

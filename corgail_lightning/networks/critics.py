@@ -1,0 +1,46 @@
+"""Two estimates of Q(s, a), for the off-policy learner."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.core.spaces import Space
+
+TWINS = 2
+
+
+class TwinCritics(nn.Module):
+    """Their weights are stacked, so that one batched product serves both.
+
+    A continuous action is an input. Discrete actions each have an output, so that the value of a
+    one-hot action and the expected value under a policy's probabilities are the same sum.
+    """
+
+    def __init__(self, state_size: int, actions: Space, hidden: list[int]) -> None:
+        super().__init__()
+        self.discrete = actions.discrete
+        inputs, outputs = (0, actions.size) if self.discrete else (actions.size, 1)
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for before, after in pairwise([state_size + inputs, *hidden, outputs]):
+            bound = before**-0.5
+            self.weights.append(torch.empty(TWINS, before, after).uniform_(-bound, bound))
+            self.biases.append(torch.empty(TWINS, 1, after).uniform_(-bound, bound))
+
+    def forward(self, state: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
+        """[2, steps]. If `frozen`, gradients reach the inputs but not the weights."""
+        values = state if self.discrete else torch.cat([state, action], -1)
+        values = values.expand(TWINS, -1, -1)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if layer:  # Normalising bounds the value of actions that nobody has tried.
+                values = nn.functional.layer_norm(values, values.shape[-1:]).relu()
+            if frozen:
+                weight, bias = weight.detach(), bias.detach()
+            values = torch.baddbmm(bias, values, weight)
+        return (values.float() * action).sum(-1) if self.discrete else values.float()[..., 0]
+
+    @torch.no_grad()
+    def follow(self, leader: "TwinCritics", rate: float) -> None:
+        """Move `rate` of the way to the `leader`'s weights."""
+        for own, other in zip(self.parameters(), leader.parameters(), strict=True):
+            own.lerp_(other, rate)

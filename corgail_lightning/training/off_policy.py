@@ -1,0 +1,42 @@
+"""What the off-policy learner changes in the default options. docs/robots.md gives the reasons."""
+
+from corgail_lightning.storage.configs import Table
+
+OFF_POLICY: Table = {
+    "run": {"total_steps": 100_000},
+    "rollout": {"num_envs": 16, "steps": 64},
+    "network": {"hidden": [128, 128], "log_std": -1.5},
+    "sac": {
+        "lr": 1e-3,
+        "lr_decay": 0.5,
+        "updates_per_step": 0.25,
+        "batch": 256,
+        "expert_share": 0.0,
+        "gamma": 0.97,
+        "return_steps": 3,
+        "entropy": 0.005,
+        "target_rate": 0.01,
+        "cloning_steps": 0,
+        "critic_rounds": 4,
+        "hidden": [128, 128],
+        "capacity": 200_000,
+    },
+    "discriminator": {
+        "lr": 3e-4,
+        "steps": 64,
+        "batch": 128,
+        "score_penalty": 0.25,  # Near a score of 0, the loss is then twice the cross-entropy.
+        "constraint": "none",
+        "gradient_penalty": 2.0,
+        "penalise_features": True,
+        "standardise": False,
+        "bounded": True,
+        "ending_pace": 1.0,
+        "ending_weight": 0.25,  # Ending scores span 4, and bounded step scores 1.
+    },
+}
+OFF_POLICY_WITH_ACTIONS: Table = {
+    "sac": {"expert_share": 0.25, "cloning_steps": 2000},
+    "cloning": {"weight": 1.0},
+}
+STATES_ALONE: Table = {"run": {"total_steps": 300_000}}
