@@ -13,8 +13,9 @@ import gymnasium as gym
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.envs.batched_pool import BatchedPool, Lease
 from corgail_lightning.envs.restarting import Cuts, row_of
+from corgail_lightning.envs.stable_baselines_pool import StableBaselinesPool
 from corgail_lightning.envs.supplier import PRECISION_SAMPLES, Order, Supplier
-from corgail_lightning.envs.vector_pools import SimulatorPool, StableBaselinesPool, VectorPool
+from corgail_lightning.envs.vector_pools import SimulatorPool, VectorPool
 
 # What is open in this process, by what made it. A second source of it shares the first one's.
 OPEN: "weakref.WeakValueDictionary[Any, Lease]" = weakref.WeakValueDictionary()

@@ -110,6 +110,14 @@ class EnvSource:
             )
         self._workers = count
 
+    @property
+    def lockstep(self) -> bool:
+        """Whether it is a batch whose first episodes cannot be staggered."""
+        if self.fixed_size in (None, 1):
+            return False
+        with closing(self.pool(self.fixed_size or 1, 0, "training")) as pool:
+            return not pool.staggers
+
     def _order(self, size: int, seed: int, purpose: Purpose) -> Order:
         if self.fixed_size not in (None, size):
             raise UserError(

@@ -1,4 +1,4 @@
-"""Batched environments with Gymnasium's `step`, and Stable-Baselines3's."""
+"""Batched environments with Gymnasium's `step`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.batched_pool import BatchedPool, Lease
+from corgail_lightning.envs.copies import layers
 from corgail_lightning.envs.restarting import (
     Outcome,
     as_outcome,
@@ -21,24 +22,30 @@ from corgail_lightning.envs.restarting import (
     success_in,
 )
 from corgail_lightning.envs.running_statistics import (
+    FLAG,
     check_members,
-    check_vec_normalize,
     check_wrappers,
 )
 from corgail_lightning.envs.supplier import Order, Traits
 
 POLICY_GROUPS = ("policy", "actor")  # In Isaac Lab and mjlab. Other groups are privileged.
+_MEMORYLESS = (
+    gym.vector.VectorObservationWrapper,
+    gym.vector.VectorActionWrapper,
+    gym.vector.VectorRewardWrapper,
+    gym.wrappers.vector.RecordEpisodeStatistics,
+)
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
-def _with_specs(traits: Traits, specs: Sequence[EnvSpec | None]) -> Traits:
+def with_specs(traits: Traits, specs: Sequence[EnvSpec | None]) -> Traits:
     """`specs` has one for each member of a batch."""
     limits = [(spec and spec.max_episode_steps) or 0 for spec in specs]
     details = [spec and (spec.id, spec.kwargs) for spec in specs[:1]]
     return replace(traits, time_limit=max(limits) if all(limits) else None, details=details)
 
 
-def _finals_in(infos: Any) -> Any:
+def finals_in(infos: Any) -> Any:
     for key in FINAL_KEYS:
         if isinstance(infos, Mapping):
             if key in infos:
@@ -53,6 +60,13 @@ def _device_of(observation: Any) -> Any:
     while isinstance(observation, Mapping):
         observation = next(iter(observation.values()))
     return observation.device if hasattr(observation, "is_cuda") else None
+
+
+def _passes_mask(wrapper: Any) -> bool:
+    """Whether it is one of Gymnasium's that keep no memory of an episode's observations."""
+    kind = type(wrapper)
+    ours = kind.__module__.startswith("gymnasium.") and not hasattr(kind, FLAG)
+    return ours and issubclass(kind, _MEMORYLESS)
 
 
 class VectorPool(BatchedPool):
@@ -81,7 +95,7 @@ class VectorPool(BatchedPool):
             specs = core.get_attr("spec")
         else:
             specs = (core.spec,)
-        return _with_specs(Traits(*cls._spaces(env), fixed_size=env.num_envs), specs)
+        return with_specs(Traits(*cls._spaces(env), fixed_size=env.num_envs), specs)
 
     def _declared_mode(self, env: Any) -> AutoresetMode | None:
         # The attribute comes first, since environments of one class share their metadata.
@@ -89,9 +103,10 @@ class VectorPool(BatchedPool):
         return mode and AutoresetMode(mode)
 
     def _resets_some(self) -> bool:
-        """Wrappers and other libraries need not honour `reset_mask` unless autoreset is off."""
-        plain = type(self._env) in (SyncVectorEnv, AsyncVectorEnv) and not self._restarts_anyway()
-        return plain or self._mode == AutoresetMode.DISABLED
+        """Only Gymnasium's own classes are sure to honour `reset_mask` while autoreset is on."""
+        *wrappers, core = layers(self._env)
+        known = type(core) in (SyncVectorEnv, AsyncVectorEnv) and all(map(_passes_mask, wrappers))
+        return (known and not self._restarts_anyway()) or self._mode == AutoresetMode.DISABLED
 
     def _restarts_anyway(self) -> bool:
         """Without shared memory, Gymnasium's workers keep a pending restart through a reset."""
@@ -125,7 +140,7 @@ class VectorPool(BatchedPool):
         result = self._env.step(sent)
         check_step_result(result)
         outcome = as_outcome(as_rows(self._space, self._observed(result[0])), *result[1:])
-        finals = _finals_in(info := result[4])
+        finals = finals_in(info := result[4])
         if self._mode == AutoresetMode.SAME_STEP or (self._mode is None and finals is not None):
             outcome = self._with_final_success(outcome, info)
             return self._restarted(outcome, self._observed(finals))
@@ -192,41 +207,23 @@ class SimulatorPool(VectorPool):
         limit = getattr(core, "max_episode_length", None)
         return Traits(*cls._spaces(env), limit and int(limit), fixed_size=core.num_envs)
 
+    def __init__(self, lease: Lease, observations: Space, actions: Space, order: Order) -> None:
+        super().__init__(lease, observations, actions, order)
+        core, lengths = self.core(self._env), order.cuts.first
+        timed = hasattr(core, "episode_length_buf") and hasattr(core, "max_episode_length")
+        self.staggers = timed and bool(np.isfinite(lengths).all())
+        self._head_starts = (lengths.max() - lengths).astype(int) if self.staggers else None
+
+    def _reset_all(self, seed: int) -> Any:
+        """First episodes are staggered as rsl_rl does it, by putting their clocks forward."""
+        observation = super()._reset_all(seed)
+        if self._head_starts is not None:
+            clocks = self.core(self._env).episode_length_buf
+            clocks.copy_(clocks.new_tensor(self._head_starts))
+        return observation
+
     def _declared_mode(self, env: Any) -> AutoresetMode:
         return AutoresetMode.SAME_STEP
 
     def _observed(self, observation: Any) -> Any:
         return _policy_group(observation)
-
-
-class StableBaselinesPool(BatchedPool):
-    CONTAINERS = ("DummyVecEnv", "SubprocVecEnv")
-    PROCESS_HOLDERS = ("SubprocVecEnv",)
-
-    @classmethod
-    def traits(cls, env: Any) -> Traits:
-        spaces = env.observation_space, env.action_space
-        traits = Traits(*spaces, fixed_size=env.num_envs, normalised=check_vec_normalize(env))
-        if type(env.unwrapped).__name__ not in cls.CONTAINERS:
-            return traits
-        check_members(
-            lambda name, *given: (env.env_method if given else env.get_attr)(name, *given)
-        )
-        return _with_specs(traits, env.get_attr("spec"))
-
-    def _reset_all(self, seed: int) -> Any:
-        from stable_baselines3.common.vec_env import unwrap_vec_normalize
-
-        self._normaliser = unwrap_vec_normalize(self._env)
-        self._env.seed(seed)
-        return self._env.reset()
-
-    def _step_all(self, actions: np.ndarray) -> Outcome:
-        observation, reward, done, infos = self._env.step(
-            actions.astype(self._env.action_space.dtype)
-        )
-        if self._normaliser is not None and self._normaliser.norm_reward:
-            reward = self._normaliser.get_original_reward()
-        cut = done & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        outcome = as_outcome(as_rows(self._space, observation), reward, done & ~cut, cut, infos)
-        return self._restarted(outcome, _finals_in(infos) if done.any() else None)

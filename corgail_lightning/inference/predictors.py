@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from corgail_lightning.core.errors import UserError
+from corgail_lightning.core.scales import float32_within
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.envs.restarting import on_host, row_of
 from corgail_lightning.inference.trained_policy import TrainedPolicy
@@ -36,7 +37,7 @@ class Player(Protocol):
 def player_of(policy: Any, env: EnvSource, deterministic: bool | None) -> Player:
     """With `deterministic` unset, our policies play in their own way, and others without noise."""
     if isinstance(policy, TrainedPolicy):
-        return _Trained(policy, deterministic)
+        return _Trained(policy, env, deterministic)
     if hasattr(policy, "predict"):
         return _Foreign(policy, env, deterministic is None or deterministic)
     if callable(policy):
@@ -48,8 +49,11 @@ def player_of(policy: Any, env: EnvSource, deterministic: bool | None) -> Player
 
 
 class _Trained:
-    def __init__(self, policy: TrainedPolicy, deterministic: Any) -> None:
-        self._policy, self._deterministic = policy, deterministic
+    def __init__(self, policy: TrainedPolicy, env: EnvSource, deterministic: bool | None) -> None:
+        self._policy, self._env, self._deterministic = policy, env, deterministic
+        actions, self._bounds = env.actions, None
+        if policy.blueprint.actions.inferred and not actions.discrete:  # It never met the bounds.
+            self._bounds = [end.reshape(actions.shape) for end in float32_within(*actions.bounds)]
         self._state: Any = None
         self._rows = np.empty(0, int)
 
@@ -58,10 +62,9 @@ class _Trained:
             kept = np.isin(self._rows, rows)
             self._state = tuple(part[kept] for part in self._state)
         self._rows = rows
-        action, self._state = self._policy.predict(
-            observation, self._state, first, self._deterministic
-        )
-        return action
+        seen = self._env.observations.unpack(observation)  # The policy may pack it otherwise.
+        action, self._state = self._policy.predict(seen, self._state, first, self._deterministic)
+        return action if self._bounds is None else action.clip(*self._bounds)
 
 
 class _Foreign:

@@ -3,6 +3,7 @@
 import gc
 import pickle
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 
 import gymnasium as gym
@@ -24,7 +25,7 @@ from batched_toys import (
 )
 from gymnasium.vector import AsyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 from torchrl.envs import GymEnv, GymWrapper, ObservationNorm, SerialEnv, TransformedEnv, VecNormV2
 
 from corgail_lightning import UserError
@@ -80,23 +81,49 @@ def endings(source, steps, size=SIZE):
     """For each environment in training, the step counts on which its episodes ended."""
     found = [[] for _ in range(size)]
     with closing(source.pool(size, 0, "training")) as pool:
-        pool.reset()
+        start = pool.reset()[0].tolist()
         for _ in range(steps):
             step = pool.step(np.zeros(size, int), np.arange(size))
             for row, final in zip(
                 np.flatnonzero(step.truncated), step.final_observation, strict=True
             ):
                 found[row].append(final[0])
-                assert step.observation[row, 0] == 0
+                assert step.observation[row].tolist() == start
     return found
 
 
-@pytest.mark.parametrize("mode", ["NEXT_STEP", "SAME_STEP", "DISABLED"])
-def test_first_episodes_are_staggered_where_some_can_be_reset(mode):
-    def make():
-        return gym.make(gym.envs.registration.EnvSpec("Walk-v0", Walk, max_episode_steps=6))
+def registered():
+    return gym.make(gym.envs.registration.EnvSpec("Walk-v0", Walk, max_episode_steps=6))
 
-    assert endings(EnvSource(vector(mode, make)), 12) == [[2, 6], [4, 6], [6, 6]]
+
+def rescaling():
+    env = VecNormalize(stable_baselines(registered), training=False, epsilon=0)
+    env.obs_rms.mean[1] = 5
+    return env
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(vector, mode, registered) for mode in ("NEXT_STEP", "SAME_STEP", "DISABLED")),
+        lambda: gym.wrappers.vector.RecordEpisodeStatistics(vector("NEXT_STEP", registered)),
+        lambda: VecMonitor(stable_baselines(registered)),
+        rescaling,
+    ],
+)
+def test_first_episodes_are_staggered_where_some_can_be_reset(make):
+    source = EnvSource(make)
+    assert not source.lockstep
+    assert endings(source, 12) == [[2, 6], [4, 6], [6, 6]]
+
+
+def test_a_simulators_clocks_are_staggered_in_training_alone():
+    env = Simulator()
+    assert EnvSource(env).lockstep
+    env.max_episode_length, env.episode_length_buf = 6, torch.zeros(SIZE, dtype=torch.int64)
+    for purpose, expected in ("evaluation", [0, 0, 0]), ("training", [4, 2, 0]):
+        EnvSource(env).pool(SIZE, 0, purpose).reset()
+        assert env.episode_length_buf.tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -105,7 +132,7 @@ def test_first_episodes_are_staggered_where_some_can_be_reset(mode):
         (Walk, [[2, 6], [4, 6], [6, 6]]),
         (lambda: torchrl_serial(limit=None), [[2, 6], [4, 6], [6, 6]]),
         (lambda: wrapped_vector("NEXT_STEP", Walk), [[6, 6]] * SIZE),
-        (lambda: stable_baselines(Walk), [[6, 6]] * SIZE),
+        (lambda: VecFrameStack(stable_baselines(Walk), 1), [[6, 6]] * SIZE),
     ],
 )
 def test_training_resets_an_environment_that_never_ends(make, expected):
