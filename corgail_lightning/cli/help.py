@@ -17,6 +17,7 @@ The task:
 
 The method:
   --model.algorithm NAME     corgail (the default), gail, bc, dagger, and others.
+  --model.learner NAME       ppo, or sac, which needs far fewer steps of a robot's simulator.
   --model.total_steps N      Environment steps to train for.
   --model.start_from RUN     Begin with an earlier run's weights.
   --model.network.encoder E  A CNN's name, timm:NAME, or your own module:Class.
@@ -32,6 +33,6 @@ The run:
   --trainer.logger false     Turn W&B off.
 
 Whatever is left unset follows from the task. `corgail train --help-all` lists every option:
-  model.rollout  model.network  model.ppo  model.cloning  model.discriminator  model.mediator
-  model.game  model.evaluation  model.learner  model.reward  trainer (Lightning's Trainer)
+  model.rollout  model.network  model.ppo  model.sac  model.cloning  model.discriminator
+  model.mediator  model.game  model.evaluation  model.reward  trainer (Lightning's Trainer)
 """

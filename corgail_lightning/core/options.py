@@ -4,9 +4,14 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from corgail_lightning.core.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    Whole = int
+else:  # So that the command line lets 1e3 through. It becomes an int when it is checked.
+    Whole = int | float
 
 
 def number(low: float = 0, high: float = math.inf) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from corgail_lightning.core.options import choice, number
+from corgail_lightning.core.options import Whole, choice, number
 
 Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger", "sqil"]
 
@@ -19,9 +19,9 @@ class RolloutSettings:
         workers: Processes that step Gymnasium environments, for slow simulators; 0 uses none.
     """
 
-    num_envs: int = number(1)
-    steps: int = number(2)
-    workers: int = number()
+    num_envs: Whole = number(1)
+    steps: Whole = number(2)
+    workers: Whole = number()
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class PPOSettings:
 
     lr: float = number()
     lr_decay: float = number(0, 1)
-    epochs: int = number(1)
-    minibatch: int = number(1)
+    epochs: Whole = number(1)
+    minibatch: Whole = number(1)
     gamma: float = number(0, 0.9999)
     gae_lambda: float = number(0, 1)
     clip: float = number()
@@ -76,16 +76,16 @@ class SACSettings:
     lr: float = number()
     lr_decay: float = number(0, 1)
     updates_per_step: float = number()
-    batch: int = number(2)
+    batch: Whole = number(2)
     expert_share: float = number(0, 0.9)
     gamma: float = number(0, 0.9999)
-    return_steps: int = number(1)
+    return_steps: Whole = number(1)
     entropy: float = number()
     target_rate: float = number(0, 1)
-    cloning_steps: int = number()
-    critic_rounds: int = number()
-    hidden: list[int] = number(1)
-    capacity: int = number(1)
+    cloning_steps: Whole = number()
+    critic_rounds: Whole = number()
+    hidden: list[Whole] = number(1)
+    capacity: Whole = number(1)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class CloningSettings:
     """
 
     weight: float = number()
-    warm_rounds: int = number()
+    warm_rounds: Whole = number()
 
 
 @dataclass(frozen=True)
@@ -133,17 +133,17 @@ class DiscriminatorSettings:
     model: Literal["network", "kernel"] = choice()
     loss: str | Callable = choice("wasserstein", "cross_entropy")
     lr: float = number()
-    steps: int = number(1)
-    batch: int = number(1)
-    ending_batch: int = number(1)
+    steps: Whole = number(1)
+    batch: Whole = number(1)
+    ending_batch: Whole = number(1)
     gradient_penalty: float = number()
     penalise_features: bool = choice()
     score_penalty: float = number()
     weight_penalty: float = number()
     constraint: Literal["none", "clip", "spectral", "ball"] = choice()
     bound: float = number()
-    shift: int = number()
-    ending_shift_factor: int = number()
+    shift: Whole = number()
+    ending_shift_factor: Whole = number()
     ending_decoys: bool = choice()
     ending_pace: float = number()
     ending_weight: float = number()
@@ -165,11 +165,11 @@ class MediatorSettings:
         entropy: Weight of its entropy bonus.
     """
 
-    styles: int = number()
+    styles: Whole = number()
     shuffle_styles: bool = choice()
-    code_size: int = number()
+    code_size: Whole = number()
     lr: float = number()
-    batch: int = number(2)
+    batch: Whole = number(2)
     entropy: float = number()
 
 
@@ -185,10 +185,10 @@ class GameSettings:
         regulariser: The default callback that perturbs the losses: Eq. 5, Eq. 4 or neither.
     """
 
-    queue_size: int = number(1)
+    queue_size: Whole = number(1)
     live_share: float = number(0, 1)
     weights: Literal["uniform", "equilibrium"] = choice()
-    sample_size: int = number(1)
+    sample_size: Whole = number(1)
     regulariser: Literal["ftpl", "ftrl", "none"] = choice()
 
 
@@ -207,9 +207,9 @@ class EvaluationSettings:
         best_by: What chooses best.ckpt. Only `distance` needs no reward.
     """
 
-    times: int = number()
-    episodes: int = number(1)
-    final_episodes: int = number(1)
+    times: Whole = number()
+    episodes: Whole = number(1)
+    final_episodes: Whole = number(1)
     held_out: float = number(0, 0.5)
     video: bool = choice()
     actions: Literal["auto", "sampled", "likeliest"] = choice()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from corgail_lightning.core.options import choice, number
+from corgail_lightning.core.options import Whole, choice, number
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class NetworkSettings:
     """
 
     encoder: Any = choice("flat", "whitened", "nature", "compact", "impala")
-    features: int = number(1)
-    hidden: list[int] = number(1)
+    features: Whole = number(1)
+    hidden: list[Whole] = number(1)
     log_std: float = number(-10, 3)
-    frame_stack: int = number(1)
+    frame_stack: Whole = number(1)
     activation: Literal["silu", "tanh"] = choice()
     freeze_encoder: bool = choice()

@@ -190,7 +190,8 @@ def test_numpys_numbers_and_round_floats_are_options_like_any_other():
     saved = options(run)
     assert (saved["total_steps"], saved["ppo"]["lr"], saved["ppo"]["epochs"]) == (100, 0.002, 2)
     assert saved["network"]["hidden"] == load_policy(run).blueprint.network.hidden == [8, 8]
-    train(f"--ckpt_path={run}", "--model.total_steps=2e2", "--trainer.logger=false")
+    train(f"--ckpt_path={run}", "--model.total_steps=2e2", "--model.ppo.minibatch=1e1")
+    assert repr(options(run)["ppo"]["minibatch"]) == "10"
     assert options(run)["total_steps"] == 200
     with pytest.raises(UserError, match=r"total_steps is 1\.5"):
         small_module(total_steps=1.5)
