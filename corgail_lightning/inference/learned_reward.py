@@ -1,7 +1,6 @@
 """The reward that a run learned, for use with other reinforcement learning code."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -61,15 +60,13 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         check_style(blueprint, style)
         self._style = torch.tensor([style])
         settings = DiscriminatorSettings(**options["discriminator"])
-        if not saved["demos_have_endings"]:
-            settings = replace(settings, ending_weight=0.0)
         members, self._weights = stored_queue(checkpoint, "discriminator")
         with torch.random.fork_rng(devices=[]):
             kind = DISCRIMINATORS[settings.model]
             self._queue = [kind(blueprint, saved["demos_have_actions"]) for _ in members]
         for discriminator, state in zip(self._queue, members, strict=True):
             discriminator.load_state_dict(state)
-        rate = saved["demo_termination_rate"]
+        rate = saved["demo_termination_rate"] if saved["demos_have_endings"] else None
         self._pay = Payment(settings, options.get("sac", options["ppo"])["gamma"], rate)
         self._pay.load_state_dict(weights_under(checkpoint, "payment."))
 

@@ -26,3 +26,13 @@ def ending_rewards(ranked: Tensor, expert_termination_rate: float) -> Tensor:
     As far as it does not, any ending is the worst.
     """
     return expert_termination_rate * ranked + (1 - expert_termination_rate) * WORST_ENDING
+
+
+def lasting_rewards(lead: Tensor) -> Tensor:
+    """The reward for a termination, where nobody knows how the demonstrations ended.
+
+    The last step is taken to last, and earns its `lead` over the expert's mean step score: a gain
+    at the expert's goal, and a loss where the expert never goes. Against the agent's own mean, a
+    poor walker would be paid for falling forward.
+    """
+    return lead.clamp(WORST_ENDING, -WORST_ENDING)

@@ -61,7 +61,8 @@ class Game(Reward):
         self.queue: MixedStrategy[Discriminator] = MixedStrategy(
             self.discriminator, task.settings.game
         )
-        self.pay = Payment(self.settings, task.settings.gamma, demos.termination_rate)
+        rate = demos.termination_rate if demos.knows_endings else None
+        self.pay = Payment(settings, task.settings.gamma, rate)
         self._endings_per_step = demos.endings_per_step
         self._latest: tuple[Batch, Tensor] | None = None  # The round's steps, and their pay.
 
@@ -147,6 +148,10 @@ class Game(Reward):
         scores = self.score(steps)
         step_scores, ending_scores = self._mix(steps, scores)
         self.pay.calibrate(step_scores, ending_scores, self._endings_per_step, turn.average)
+        if self.pay.termination_rate is None:
+            assert self.task.demos is not None
+            expert = self.task.demos.sample(turn.share(self.settings.batch))
+            self.pay.calibrate_to_expert(self._mix(expert, self.score(expert))[0], turn.average)
         paid = self.pay(step_scores, ending_scores, steps["terminated"])
         turn.metrics |= {"reward/score_mean": step_scores.mean(), "reward/paid_mean": paid.mean()}
         self._latest = {**steps, "scores": scores.T}, paid

@@ -6,7 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.settings import DiscriminatorSettings
-from corgail_lightning.maths.endings import WORST_ENDING, ending_rewards, pace_score
+from corgail_lightning.maths.endings import (
+    WORST_ENDING,
+    ending_rewards,
+    lasting_rewards,
+    pace_score,
+)
 
 Average = Callable[[Tensor], Tensor]
 
@@ -23,8 +28,9 @@ class Payment(nn.Module):
     ending_baseline: Tensor
 
     def __init__(
-        self, settings: DiscriminatorSettings, gamma: float, expert_termination_rate: float
+        self, settings: DiscriminatorSettings, gamma: float, expert_termination_rate: float | None
     ) -> None:
+        """The rate is None where the demonstrations do not say how they ended."""
         super().__init__()
         self.settings, self.gamma, self.termination_rate = settings, gamma, expert_termination_rate
         self.register_buffer("step_mean", torch.zeros(()))
@@ -62,12 +68,19 @@ class Payment(nn.Module):
         without = slowest if self.settings.bounded else self.ending_baseline
         self.ending_baseline.copy_(torch.where(endings > 0, baseline, without))
 
+    def calibrate_to_expert(self, expert_scores: Tensor, average: Average = Tensor.clone) -> None:
+        """Where the expert's endings are unknown, the agent's are measured against its steps."""
+        self.ending_baseline.copy_(average(self._raw(expert_scores).mean()))
+
     def forward(self, step_scores: Tensor, ending_scores: Tensor, terminated: Tensor) -> Tensor:
         """`ending_scores` has one entry for each step that `terminated`."""
         reward = (1 - self.gamma) * ((self._raw(step_scores) - self.step_mean) / self.step_spread)
         if self.settings.bounded and not self.settings.standardise:
             # Adding the mean to every step from here on changes no choice, and holds values still.
             reward = reward + self.step_mean * torch.where(terminated, 1.0, 1 - self.gamma)
+        if self.termination_rate is None:
+            lead = (self._raw(step_scores) - self.ending_baseline) / self.step_spread
+            return reward + bool(self.settings.ending_weight) * terminated * lasting_rewards(lead)
         endings = ending_rewards(ending_scores - self.ending_baseline, self.termination_rate)
         weighted = self.settings.ending_weight * endings
         return reward + torch.zeros_like(reward).masked_scatter(terminated, weighted)
