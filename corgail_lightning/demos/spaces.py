@@ -29,11 +29,16 @@ def _observation_space(values: Any) -> gym.Space[Any]:
     return gym.spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float32)
 
 
+def _count_from_zero(values: np.ndarray) -> bool:
+    """Whether they are whole numbers, and at least half of those from 0 to the highest."""
+    return bool(values[0] >= 0 and (values % 1 == 0).all() and values[-1] < 2 * len(values))
+
+
 def _action_space(actions: np.ndarray) -> gym.Space[Any]:
     rows = actions.reshape(len(actions), -1)
     low, high = rows.min(0).astype(float), rows.max(0).astype(float)
     # Text gives floats, and a controller that only gives -1 and 1 is still continuous.
-    whole = rows.dtype.kind != "f" or (low.min() >= 0 and (rows % 1 == 0).all())
+    whole = rows.dtype.kind != "f" or _count_from_zero(np.unique(rows))
     if whole and (high - np.minimum(low, 0)).max() < MOST_CHOICES:
         start = np.minimum(low, 0).astype(int)
         counts = high.astype(int) - start + 1

@@ -69,7 +69,8 @@ class Translator:
             if key not in BOOKKEEPING and not isinstance(spec, specs.NonTensor)
         ]
         self._key = keys[0] if len(keys) == 1 else None  # A lone entry needs no dict around it.
-        self._observed = observed[self._key] if self._key else observed.select(*keys)
+        parts = specs.Composite({key: observed[key] for key in keys})
+        self._observed = parts[self._key] if self._key else parts
         self.spaces = _space_of(self._observed), _space_of(env.action_spec_unbatched)
 
     def _read(self, spec: Any, value: Any) -> Any:

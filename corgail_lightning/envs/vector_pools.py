@@ -94,7 +94,7 @@ class VectorPool(BatchedPool):
             check_members(core.call)
             specs = core.get_attr("spec")
         else:
-            specs = (core.spec,)
+            specs = (core.spec if isinstance(core.spec, EnvSpec) else None,)  # EnvPool's is not.
         return with_specs(Traits(*cls._spaces(env), fixed_size=env.num_envs), specs)
 
     def _declared_mode(self, env: Any) -> AutoresetMode | None:

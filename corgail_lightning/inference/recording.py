@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,12 @@ def labeller(
             "A demonstrator that stacks frames cannot label single observations. Use one that was "
             "trained with network.frame_stack at 1."
         )
+    return partial(_label, demonstrator, env)
 
-    def label(batch: np.ndarray) -> np.ndarray:
-        player = player_of(demonstrator, env, True)
-        return player(batch, np.ones(len(batch), bool), np.arange(len(batch)))
 
-    return label
+def _label(demonstrator: Predictor | Controller, env: EnvSource, batch: np.ndarray) -> np.ndarray:
+    player = player_of(demonstrator, env, True)
+    return player(batch, np.ones(len(batch), bool), np.arange(len(batch)))
 
 
 def record_demos(

@@ -5,6 +5,7 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from scipy.spatial.distance import cdist, pdist
 
 MOST_STYLES = 8
+LEAST_AGREEMENT = 0.6  # A correlation.
 FEWEST_EPISODES = 3  # In a style that nobody asked for.
 CLEAR_SEPARATION = 0.5  # Kaufman and Rousseeuw's "reasonable structure".
 
@@ -35,3 +36,13 @@ def clear_groupings(behaviour: np.ndarray) -> list[np.ndarray]:
     ]
     scored.sort(key=lambda pair: -pair[0])
     return [labels for score, labels in scored if score > CLEAR_SEPARATION]
+
+
+def halves_agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two measurements of each episode, from different steps, set it apart alike.
+
+    Draws that are fresh at each step also scatter episodes, but not twice in the same way.
+    """
+    first, second = first - first.mean(0), second - second.mean(0)
+    scale = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool((first * second).sum() > LEAST_AGREEMENT * scale)

@@ -1,6 +1,7 @@
 """The discriminator's move, and its scores."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,9 +18,15 @@ STEP_KEYS = ("observation", "action", "code")
 
 # From the expert's scores and the agent's to what the discriminator minimises.
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def _negated(utility: Loss, expert_scores: Tensor, agent_scores: Tensor) -> Tensor:
+    return -utility(expert_scores, agent_scores)
+
+
 LOSSES: dict[Any, Loss] = {
-    "wasserstein": lambda expert, agent: -wasserstein_utility(expert, agent),
-    "cross_entropy": lambda expert, agent: -cross_entropy_utility(expert, agent),
+    "wasserstein": partial(_negated, wasserstein_utility),
+    "cross_entropy": partial(_negated, cross_entropy_utility),
 }
 
 

@@ -138,6 +138,7 @@ WIDEST_WHITENED = 256  # Its cost grows with the square of the width.
 OWN_IMAGE_ENCODER: Table = {"network": {"hidden": [256]}}
 
 SHORTEST_ROLLOUT = 16
+MOST_LOCKSTEP_GROWTH = 8
 # The options that defaults follow from.
 _BASIS = ("algorithm", "learner", "reward", "env", "env_kwargs", "wrappers", "demos", "num_demos")
 
@@ -149,6 +150,7 @@ class Traits:
     Args:
         mixed: The demonstrations show several styles.
         batch: The number of environments, if the user's batched environment fixes it.
+        lockstep: The length of its episodes, if they all begin together and cannot be staggered.
     """
 
     images: bool = False
@@ -159,6 +161,7 @@ class Traits:
     wide: bool = False
     own_encoder: bool = False
     batch: int | None = None
+    lockstep: int | None = None
 
     @classmethod
     def of(
@@ -180,6 +183,7 @@ class Traits:
             observations.size > WIDEST_WHITENED,
             not isinstance(encoder, str) or ":" in encoder,
             None if env is None else env.fixed_size,
+            (env.time_limit or env.typical_length) if env and env.lockstep else None,
         )
 
 
@@ -202,6 +206,11 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     }
     if traits.batch:
         _fit_to_batch(table, traits.batch)
+    if traits.lockstep and not recipe.off_policy:
+        # A shorter round would see only one phase of the task.
+        steps = table["rollout"]["steps"]
+        if steps < traits.lockstep <= MOST_LOCKSTEP_GROWTH * steps:
+            table["rollout"]["steps"] = traits.lockstep
     return table
 
 

@@ -94,7 +94,7 @@ class CorGAILModule(StoredModule):
         *,
         wrappers: list[Any] | None = None,
         learner: str | Callable | None = None,
-        sac: SACSettings = SACSettings(),  # noqa: B008
+        sac: SACSettings = SACSettings(),
         reward: str | Callable | None = None,
         demonstrator: Any = None,
         start_from: str | os.PathLike | None = None,

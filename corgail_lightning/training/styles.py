@@ -13,7 +13,7 @@ from corgail_lightning.core.scales import HEADROOM
 from corgail_lightning.core.settings import MediatorSettings
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos import Demonstrations
-from corgail_lightning.maths.clustering import FEWEST_EPISODES, clear_groupings, group
+from corgail_lightning.maths.clustering import FEWEST_EPISODES, clear_groupings, group, halves_agree
 from corgail_lightning.maths.forks import part_by_choice
 from corgail_lightning.networks.actions import ActionCodec
 from corgail_lightning.networks.agent import Style
@@ -27,6 +27,7 @@ COMPARED_EPISODES = 50  # Of each group, when two are tested.
 COMPARED_VALUES = 2**26  # It bounds the memory of that test.
 SAMPLED_STEPS = 2048
 LASTING = 0.25  # A correlation between consecutive steps. Below it, a sensor is noise.
+_PAIRS = np.tile([0, 1], (EPISODE_STEPS // 2, 1))
 
 
 class _Episodes:
@@ -61,15 +62,20 @@ class _Episodes:
         now, before = (each - each.mean(0) for each in map(self._states, (rows, rows - 1)))
         return ((now * before).mean(0) > LASTING * now.square().mean(0) + 1e-9).numpy()
 
-    def behaviour(self, episodes: np.ndarray) -> np.ndarray:
-        """Mean Fourier features, so that the distance between two is their kernel R-distance."""
-        means = []
+    def halves(self, episodes: np.ndarray) -> np.ndarray:
+        """[2, episodes, size]: what each half of an episode's steps adds to its mean features.
+
+        The distance between two episodes' sums is their kernel R-distance.
+        """
+        side = torch.from_numpy(np.random.default_rng(0).permuted(_PAIRS, axis=1).ravel())
+        parts = []
         for first, length in zip(self._starts[episodes], self.demos.lengths[episodes], strict=True):
             rows = first + np.linspace(0, length - 1, min(length, EPISODE_STEPS)).astype(int)
             actions = () if self._actions is None else (self._actions[rows],)
             psi = state_action_features(self._states(rows)[:, self.lasting], *actions)
-            means.append(self._fourier(psi).mean(0))
-        return torch.stack(means).numpy()
+            weights = torch.stack([side, 1 - side])[:, : len(rows)] / len(rows)
+            parts.append(weights @ self._fourier(psi))
+        return torch.stack(parts, 1).numpy()
 
     def part_by_choice(self, first: np.ndarray, second: np.ndarray) -> bool:
         groups = first[:COMPARED_EPISODES], second[:COMPARED_EPISODES]
@@ -99,7 +105,10 @@ def find_styles(
         return labels
     episodes = _Episodes(demos, observations, actions)
     sample = np.sort(np.random.default_rng(0).permutation(len(demos))[:CLUSTERED_EPISODES])
-    behaviour = episodes.behaviour(sample)
+    halves = episodes.halves(sample)
+    if asked <= 1 and not halves_agree(*halves):
+        return labels
+    behaviour = halves.sum(0)
 
     def chosen(grouping: np.ndarray) -> bool:
         groups = [sample[grouping == each] for each in range(grouping.max() + 1)]
@@ -111,7 +120,7 @@ def find_styles(
         return labels
     if len(sample) < len(demos):
         centres = [behaviour[found == style].mean(0) for style in range(found.max() + 1)]
-        labels = cdist(episodes.behaviour(np.arange(len(demos))), centres).argmin(1)
+        labels = cdist(episodes.halves(np.arange(len(demos))).sum(0), centres).argmin(1)
     labels[sample] = found
     return labels
 

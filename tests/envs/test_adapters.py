@@ -27,9 +27,11 @@ from gymnasium.vector import AsyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 from torchrl.envs import GymEnv, GymWrapper, ObservationNorm, SerialEnv, TransformedEnv, VecNormV2
+from toys import Switches
 
 from corgail_lightning import UserError
 from corgail_lightning.envs import EnvSource
+from corgail_lightning.envs.envpool_import import import_envpool
 from corgail_lightning.inference.evaluation import evaluate, record
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -162,6 +164,23 @@ def test_torchrl_transforms_apply_to_an_instance_with_no_batch():
     assert (source.fixed_size, source.time_limit) == (1, LIMIT)
     (episode,) = record(lambda _: 0, source, 1)
     assert episode.observations.tolist() == [[1 + 10 * step, 1] for step in range(LIMIT + 1)]
+
+
+def test_torchrl_entries_become_a_dict():
+    def switches():
+        env = Switches()
+        env.action_space = gym.spaces.MultiDiscrete([2, 3])  # TorchRL sends int64.
+        return env
+
+    source = EnvSource(lambda: torchrl_single(switches, 8))
+    assert source.observation_space["b"] == gym.spaces.Discrete(2)
+    assert evaluate(lambda seen: [seen["a"][0] - 5, seen["b"]], source, 3)["return_mean"] == 8
+
+
+@needs_envpool
+def test_an_envpool_instance_is_a_vector_environment():
+    env = import_envpool().make_gymnasium("CartPole-v1", num_envs=2, max_episode_steps=5)
+    assert evaluate(Coin(), env, 6)["return_mean"] == 5
 
 
 @needs_envpool

@@ -93,6 +93,13 @@ def test_a_free_choice_is_a_style(kind):
         assert np.array_equal(labels == labels[0], goal == goal[0])
 
 
+@pytest.mark.parametrize("rule", [np.sign, lambda cue: np.sign(abs(cue) - 0.5)])
+def test_a_cue_that_is_fresh_at_every_step_is_no_style(rule):
+    for seed in range(20):
+        cues = np.random.default_rng(seed).uniform(-1, 1, (18 * 8, 1)).astype(np.float32)
+        assert not labels_of(Demonstrations(cues, rule(cues), np.full(18, 8))).any()
+
+
 def test_styles_do_not_depend_on_units_or_offsets():
     demos, _ = walks(0, noise=1)
     observations = np.float32(demos.observations * [1e-6, 1e4] + [1e-4, 0])

@@ -12,6 +12,8 @@ from pytorch_lightning.callbacks import LambdaCallback
 from toys import fit, match_module, small_module, weights
 
 from corgail_lightning import CorGAILModule, FTPLNoise, MediatorReward, QueuePruning, UserError
+from corgail_lightning.training.defaults import Traits, defaults_for
+from corgail_lightning.training.recipes import Recipe
 
 
 def trained(*callbacks, **options):
@@ -216,3 +218,17 @@ def test_endings_are_shifted_by_their_own_factor():
 def test_only_a_few_ending_images_change_the_defaults(build, few):
     settings = build().reward.settings
     assert settings.ending_decoys == bool(settings.ending_pace) == few
+
+
+@pytest.mark.parametrize(
+    ("traits", "steps", "total"),
+    [
+        (Traits(batch=4), 512, 600_000),
+        (Traits(batch=1024), 16, 8 * 600_000),
+        (Traits(batch=32, lockstep=200), 200, 600_000),
+        (Traits(batch=32, lockstep=1000), 64, 600_000),
+    ],
+)
+def test_rounds_are_fitted_to_a_batched_environment(traits, steps, total):
+    defaults = defaults_for(Recipe(), traits)
+    assert (defaults["rollout"]["steps"], defaults["run"]["total_steps"]) == (steps, total)

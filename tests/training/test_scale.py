@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins import MixedPrecision
 from toys import ROOT, fit, match_module, score, weights
 
-from corgail_lightning import load_policy
+from corgail_lightning import CorGAILModule, load_policy
 from corgail_lightning.storage.checkpoints import read_checkpoint
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -73,6 +74,12 @@ def test_two_ranks_play_their_own_episodes_stay_identical_and_learn(nodes):
     assert not torch.equal(first[1], second[1])
     assert first[2] == second[2] == FACTS
     assert os.listdir("runs") == ["custom"]
+
+
+def test_a_module_can_be_pickled_for_spawned_ranks():
+    for options in ({}, {"learner": "sac"}, {"algorithm": "dagger", "demonstrator": len}):
+        module = CorGAILModule("Pendulum-v1", "pendulum", 2, **options)
+        assert torch.equal(weights(pickle.loads(pickle.dumps(module))), weights(module))
 
 
 def test_a_notebooks_forked_ranks_hand_back_the_trained_run():
