@@ -31,13 +31,14 @@ class TwinCritics(nn.Module):
         """[2, steps]. If `frozen`, gradients reach the inputs but not the weights."""
         values = state if self.discrete else torch.cat([state, action], -1)
         values = values.expand(TWINS, -1, -1)
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if layer:  # Normalising bounds the value of actions that nobody has tried.
-                values = nn.functional.layer_norm(values, values.shape[-1:]).relu()
-            if frozen:
-                weight, bias = weight.detach(), bias.detach()
+        layers = list(zip(self.weights, self.biases, strict=True))
+        *hidden, (last, offset) = [(w.detach(), b.detach()) for w, b in layers] if frozen else layers
+        for weight, bias in hidden:  # Normalising bounds the value of actions that nobody has tried.
             values = torch.baddbmm(bias, values, weight)
-        return (values.float() * action).sum(-1) if self.discrete else values.float()[..., 0]
+            values = nn.functional.layer_norm(values, values.shape[-1:]).relu()
+        with torch.autocast(state.device.type, enabled=False):  # 16 bits would hide an advantage.
+            values = torch.baddbmm(offset, values.float(), last)
+        return (values * action).sum(-1) if self.discrete else values[..., 0]
 
     @torch.no_grad()
     def follow(self, leader: "TwinCritics", rate: float) -> None:
