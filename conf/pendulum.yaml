@@ -7,3 +7,4 @@ model:
   rollout: {steps: 32}
   ppo: {gamma: 0.95, gae_lambda: 0.9}
   discriminator: {steps: 4, bound: 1}
+  cloning: {weight: 0}  # The game alone teaches.

@@ -94,6 +94,7 @@ def small_module(env="Pendulum-v1", demos="pendulum", rounds=8, seed=0, **option
         "network": {"hidden": [16]},
         "ppo": {"epochs": 1, "minibatch": 32},
         "discriminator": {"steps": 1, "batch": 32},
+        "cloning": {"weight": 0},
         "evaluation": {"times": 0},
     }
     for name, value in options.items():

@@ -5,6 +5,7 @@ model:
   num_demos: 10
   total_steps: 200_000
   game: {queue_size: 5, live_share: 0.2, regulariser: none}
+  cloning: {weight: 0}
   mediator: {code_size: 2}
   ppo: {entropy: 0}
   discriminator:

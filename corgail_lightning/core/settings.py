@@ -68,6 +68,7 @@ class SACSettings:
         entropy: Weight of the entropy bonus (lambda in Eq. 1).
         target_rate: How far the target critics follow the critics at each step.
         cloning_steps: Gradient steps of cloning that the actor takes in the first round.
+        anchor: Weight of a pull, in every state, towards the policy as the game began.
         critic_rounds: Rounds in which only the critics learn, while an empty replay fills.
         hidden: Widths of the critics' hidden layers.
         capacity: The latest steps that each device keeps for replay.
@@ -83,6 +84,7 @@ class SACSettings:
     entropy: float = number()
     target_rate: float = number(0, 1)
     cloning_steps: Whole = number()
+    anchor: float = number()
     critic_rounds: Whole = number()
     hidden: list[Whole] = number(1)
     capacity: Whole = number(1)

@@ -41,6 +41,7 @@ class DemoSource:
         self.rows = torch.from_numpy(demos.rows(np.flatnonzero(used)))  # In the order of time.
         self._endings = torch.from_numpy(last_steps[ended])
         self.knows_endings = demos.terminated is not None
+        self.mean_length = len(self.rows) / int(used.sum())
         self.termination_rate = float(ended.sum() / used.sum())
         self.endings_per_step = float(ended.sum() / len(self.rows))
 

@@ -34,6 +34,10 @@ class Replay:
         return min(self._added, self.capacity)
 
     @property
+    def endings_per_step(self) -> float:
+        return len(self._endings) / len(self)
+
+    @property
     def device(self) -> torch.device:
         return self.agent.style_logits.device
 

@@ -1,6 +1,7 @@
 """Soft actor-critic, on replay that the reward pays afresh in every round."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 import torch
@@ -23,11 +24,17 @@ from corgail_lightning.runtime.turn import Player, Turn
 
 BLOCK = 4  # Steps of the critics whose targets are worked out together.
 ACTOR_EVERY = 2  # Steps of the critics for each of the actor's.
-LOG_STD_RANGE = (-4.0, -0.7)  # Where the critics are flat, entropy would widen it without end.
+AVERAGING = 0.02  # How far the averaged actor follows the trained one, after each block.
+LEAST_LOG_STD = -4.0
 
 
 class SAC(Learner):
-    """The actor is the task's own policy. Replay is not checkpointed."""
+    """The task's policy is a running average of the actor. Replay is not checkpointed.
+
+    The optimiser owns the policy's tensors, so the two trade weights for the length of an update.
+    """
+
+    begun: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -51,6 +58,9 @@ class SAC(Learner):
         width = policy.feature_size if whitened else blueprint.observations.size
         self.critics = TwinCritics(width + blueprint.style_size, blueprint.actions, settings.hidden)
         self.targets = deepcopy(self.critics).requires_grad_(False)
+        self.spare = deepcopy(policy).requires_grad_(False)  # Whichever is not in the policy.
+        self.clone = deepcopy(self.spare)  # The policy as the game began.
+        self.register_buffer("begun", torch.tensor(False))
         self.replay: Replay | None = None
 
     def players(self) -> dict[str, Player]:
@@ -60,11 +70,38 @@ class SAC(Learner):
             "critic": Player(self.critics, lr),
         }
 
-    def _clone(self, turn: Turn) -> None:
+    def _begin(self, turn: Turn) -> None:
         demos, policy, settings = self.task.demos, self.task.agent.policy, self.settings
-        assert demos is not None
-        batches = (demos.sample(turn.share(settings.batch)) for _ in range(settings.cloning_steps))
-        turn.descend("policy", losses.cloning_loss, ((policy, batch) for batch in batches))
+        if settings.cloning_steps:
+            assert demos is not None
+            sizes = [turn.share(settings.batch)] * settings.cloning_steps
+            turn.descend("policy", losses.cloning_loss, ((policy, demos.sample(n)) for n in sizes))
+        for copy in (self.spare, self.clone):
+            copy.load_state_dict(policy.state_dict())
+        self.begun.fill_(True)
+
+    def _weight_pairs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for own, spare in zip(
+            self.task.agent.policy.parameters(), self.spare.parameters(), strict=True
+        ):
+            if own.requires_grad:
+                yield own.detach(), spare
+
+    def _trade_weights(self) -> None:
+        for own, spare in self._weight_pairs():
+            held = own.clone()
+            own.copy_(spare)
+            spare.copy_(held)
+        torch.clear_autocast_cache()
+
+    def anchor_weight(self) -> float:
+        """Scaled by the chance of lasting a demonstration: a clone that falls is no guide."""
+        demos, replay = self.task.demos, self.replay
+        assert replay is not None
+        if demos is None:
+            return self.settings.anchor
+        excess = max(0.0, replay.endings_per_step - demos.endings_per_step)
+        return self.settings.anchor * math.exp(-excess * demos.mean_length)
 
     @property
     def _updates(self) -> int:
@@ -82,18 +119,20 @@ class SAC(Learner):
     def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
         assert self.replay is not None
         settings, policy = self.settings, self.task.agent.policy
-        if settings.cloning_steps and not turn.progress:
-            self._clone(turn)
+        if not self.begun:
+            self._begin(turn)
         batch = max(2, turn.share(settings.batch))
         shown = min(batch - 1, max(1, round(batch * settings.expert_share)))
         shown *= bool(settings.expert_share)
         steps, windows = self._draw(reward, shown, batch - shown)
-        weights = settings.entropy, self.task.settings.cloning.weight, shown
+        anchor = torch.tensor(self.anchor_weight(), device=self.begun.device)  # A graph's input.
+        weights = settings.entropy, self.task.settings.cloning.weight, shown, anchor
+        self._trade_weights()
         for block in range(0, self._updates, BLOCK):
             drawn = {key: value[block : block + BLOCK].flatten() for key, value in windows.items()}
             start = take(steps["start"], drawn["start"])
             end = take(steps["end"], drawn["end"])
-            targets = losses.critic_targets(self.targets, policy, {**drawn, **end})
+            targets = losses.critic_targets(self.targets, self.spare, {**drawn, **end})
             batches = [
                 {key: value[first : first + batch] for key, value in start.items()}
                 for first in range(0, BLOCK * batch, batch)
@@ -104,9 +143,12 @@ class SAC(Learner):
             if self.replay.rounds > settings.critic_rounds:
                 series = ((policy, self.critics, b, *weights) for b in batches[::ACTOR_EVERY])
                 turn.descend("policy", losses.actor_loss, series)
-        if isinstance(policy.distribution, Gaussian):
-            widest = max(LOG_STD_RANGE[1], self.task.agent.blueprint.network.log_std)
-            policy.distribution.log_std.detach().clamp_(LOG_STD_RANGE[0], widest)
+                for own, average in self._weight_pairs():
+                    average.lerp_(own, AVERAGING)
+        if isinstance(policy.distribution, Gaussian):  # Where critics are flat, entropy widens it.
+            widest = self.task.agent.blueprint.network.log_std
+            policy.distribution.log_std.detach().clamp_(min(LEAST_LOG_STD, widest), widest)
+        self._trade_weights()
         return rollout.steps
 
     @torch.no_grad()
@@ -130,7 +172,7 @@ class SAC(Learner):
             drawn.append({key: value.view(updates, count) for key, value in windows.items()})
         inputs = join(parts)
         ends = {
-            "start": select(inputs, "observation", "code", "action", "state", "taken"),
+            "start": select(inputs, "observation", "code", "action", "state", "taken", "cloned"),
             "end": select(inputs, "next_observation", "next_code", "next_state"),
         }
         return ends, {key: torch.cat([each[key] for each in drawn], 1) for key in drawn[0]}
@@ -144,10 +186,15 @@ class SAC(Learner):
             "first": torch.zeros_like(steps["first"]),
             "style": steps["style"],
         }
+        cloned = taken = agent.policy.codec(steps["action"])
+        if self.settings.anchor:
+            clone = self.clone
+            cloned = losses.proposal(clone, clone(clone.features(steps["observation"]), code), True)
         return {
             **steps,
+            "cloned": cloned,
             "state": self._state(steps["observation"], code),
-            "taken": agent.policy.codec(steps["action"]),
+            "taken": taken,
             "next_state": self._state(steps["next_observation"], code),
             "next_code": with_live_codes(agent, after)["code"],
         }

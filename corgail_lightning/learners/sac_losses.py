@@ -59,12 +59,14 @@ def actor_loss(
     entropy_weight: float,
     cloning_weight: float,
     shown: int,
+    anchor_weight: Tensor,
 ) -> tuple[Tensor, Batch]:
     """The first `shown` steps are the demonstrator's."""
     outputs = policy(policy.features(steps["observation"]), steps["code"])
     value = critics(steps["state"], proposal(policy, outputs), frozen=True).amin(0).mean()
     entropy = policy.distribution.entropy(outputs)
-    loss = -value - entropy_weight * entropy
+    drift = (proposal(policy, outputs, True) - steps["cloned"]).square().sum(-1).mean()
+    loss = -value - entropy_weight * entropy + anchor_weight * drift
     metrics = {"policy/value": value, "policy/entropy": entropy}
     if not policy.codec.space.discrete:  # Past its range, nothing else would stop a mean.
         loss = loss + (outputs.abs() - 1).relu().square().sum(-1).mean()

@@ -32,8 +32,13 @@ class TwinCritics(nn.Module):
         values = state if self.discrete else torch.cat([state, action], -1)
         values = values.expand(TWINS, -1, -1)
         layers = list(zip(self.weights, self.biases, strict=True))
-        *hidden, (last, offset) = [(w.detach(), b.detach()) for w, b in layers] if frozen else layers
-        for weight, bias in hidden:  # Normalising bounds the value of actions that nobody has tried.
+        *hidden, (last, offset) = (
+            [(w.detach(), b.detach()) for w, b in layers] if frozen else layers
+        )
+        for (
+            weight,
+            bias,
+        ) in hidden:  # Normalising bounds the value of actions that nobody has tried.
             values = torch.baddbmm(bias, values, weight)
             values = nn.functional.layer_norm(values, values.shape[-1:]).relu()
         with torch.autocast(state.device.type, enabled=False):  # 16 bits would hide an advantage.

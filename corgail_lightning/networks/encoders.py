@@ -98,7 +98,8 @@ class Whitening(nn.Module):
         self.register_buffer("matrix", torch.eye(size).repeat(1, views))
         self.register_buffer("offset", torch.zeros(size * views))
 
-    def fit(self, groups: Sequence[Tensor]) -> None:
+    def fit(self, groups: Sequence[Tensor], doubt: float = 0.0) -> None:
+        """`doubt` is added to the variance in every direction."""
         views = zip(
             groups, self.matrix.chunk(len(groups), 1), self.offset.chunk(len(groups)), strict=True
         )
@@ -106,7 +107,7 @@ class Whitening(nn.Module):
             inputs = inputs.cpu().double()  # Apple's GPUs have neither float64 nor eigh.
             centred = inputs - inputs.mean(0)
             variances, axes = torch.linalg.eigh(centred.T @ centred / len(inputs))
-            whitening = (axes * (variances + SMALLEST_VARIANCE).rsqrt() @ axes.T).float()
+            whitening = (axes * (variances + doubt + SMALLEST_VARIANCE).rsqrt() @ axes.T).float()
             matrix.copy_(whitening)
             offset.copy_(-inputs.mean(0).float() @ whitening)
 

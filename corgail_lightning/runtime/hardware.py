@@ -11,13 +11,13 @@ from corgail_lightning.runtime import private
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
-def fastest_precision(images: bool, device: str) -> Literal["bf16-mixed", "32-true"]:
-    """bf16 for CNNs on hardware that multiplies it natively. Small MLPs only lose by the casts."""
+def fastest_precision(heavy: bool, device: str) -> Literal["bf16-mixed", "32-true"]:
+    """bf16 for `heavy` updates, where it is multiplied natively. Light ones lose by the casts."""
     if device == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device == "cpu" and private.cpu_multiplies_bf16()
-    return "bf16-mixed" if images and native else "32-true"
+    return "bf16-mixed" if heavy and native else "32-true"
 
 
 def keep_freed_memory() -> None:

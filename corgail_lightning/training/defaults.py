@@ -10,8 +10,13 @@ from corgail_lightning.demos import Demonstrations
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.storage.configs import Table
 from corgail_lightning.training.choices import as_options, as_table
-from corgail_lightning.training.off_policy import OFF_POLICY, OFF_POLICY_WITH_ACTIONS, STATES_ALONE
-from corgail_lightning.training.recipes import RECIPES, TWO_PLAYERS, Recipe
+from corgail_lightning.training.off_policy import (
+    OFF_POLICY,
+    OFF_POLICY_WITH_ACTIONS,
+    STATES_ALONE,
+    WIDE,
+)
+from corgail_lightning.training.recipes import ON_EITHER_LEARNER, RECIPES, TWO_PLAYERS, Recipe
 
 VECTORS: Table = {
     "run": {"total_steps": 600_000},
@@ -122,6 +127,9 @@ FEW_ENDING_IMAGES: Table = {
     }
 }
 
+# The game alone can settle on a policy that ignores a cue.
+WITH_ACTIONS: Table = {"cloning": {"weight": 1.0}}
+
 # Telling styles apart takes a sharper discriminator, and following one a more exact policy.
 MIXED_VECTORS: Table = {
     "network": {"log_std": -1.5},
@@ -129,7 +137,7 @@ MIXED_VECTORS: Table = {
     "discriminator": {"bound": 3.0},
 }
 # From random play, the policy often settles on one style's behaviour for all of them.
-MIXED_WITH_ACTIONS: Table = {"cloning": {"weight": 1.0, "warm_rounds": 10}}
+MIXED_WITH_ACTIONS: Table = {"cloning": {"warm_rounds": 10}}
 
 WHITENED: Table = {"network": {"encoder": "whitened"}}
 WIDEST_WHITENED = 256  # Its cost grows with the square of the width.
@@ -139,6 +147,8 @@ OWN_IMAGE_ENCODER: Table = {"network": {"hidden": [256]}}
 
 SHORTEST_ROLLOUT = 16
 MOST_LOCKSTEP_GROWTH = 8
+FEWEST_JOINTS = 3  # With fewer continuous actions, PPO reaches the expert in less time.
+LARGEST_OFF_POLICY_BATCH = 64  # In larger batches of environments, steps cost less than updates.
 # The options that defaults follow from.
 _BASIS = ("algorithm", "learner", "reward", "env", "env_kwargs", "wrappers", "demos", "num_demos")
 
@@ -187,10 +197,25 @@ class Traits:
         )
 
 
+def suits_off_policy(traits: Traits, actions: Space, chosen: Table) -> bool:
+    """Whether it is like the robot tasks on which sac was measured to do better than PPO."""
+    joints = 0 if actions.discrete else actions.size
+    plain = not (traits.images or traits.own_encoder or traits.mixed)
+    few_envs = (traits.batch or chosen["rollout"].get("num_envs", 1)) <= LARGEST_OFF_POLICY_BATCH
+    return joints >= FEWEST_JOINTS and plain and few_envs
+
+
+def trained_by_ppo(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> bool:
+    """Whether `derived` records a PPO run on this environment, whose config must repeat it."""
+    earlier = derived.get("basis", {})
+    same = earlier.get("algorithm") in ON_EITHER_LEARNER and earlier.get("env") == basis.get("env")
+    return same and "sac" not in derived
+
+
 def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     if recipe.off_policy:
-        layers = [OFF_POLICY, OFF_POLICY_WITH_ACTIONS if traits.has_actions else STATES_ALONE]
-        layers += [WHITENED] * (not traits.wide) + [recipe.on_vectors]
+        layers = [OFF_POLICY, WIDE if traits.wide else WHITENED]
+        layers += [OFF_POLICY_WITH_ACTIONS if traits.has_actions else STATES_ALONE]
     elif traits.images:
         layers = [IMAGES]
         layers += [IMAGES_IN_A_DICT] * traits.in_a_dict + [OWN_IMAGE_ENCODER] * traits.own_encoder
@@ -198,7 +223,7 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     else:
         mixture = [MIXED_VECTORS] + [WHITENED] * (not traits.wide)
         mixture += [MIXED_WITH_ACTIONS] * traits.has_actions
-        layers = [*mixture * traits.mixed, recipe.on_vectors]
+        layers = [*[WITH_ACTIONS] * traits.has_actions, *mixture * traits.mixed, recipe.on_vectors]
     layers = [VECTORS, *layers, recipe.defaults]
     table = {
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}

@@ -35,14 +35,22 @@ from corgail_lightning.networks.settings import NetworkSettings
 from corgail_lightning.storage.checkpoints import ENTRY, weights_under
 from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.dataset import Dataset, load_dataset, written_as
-from corgail_lightning.training.defaults import VECTORS, Traits, basis_of, defaults_for
+from corgail_lightning.training.defaults import (
+    VECTORS,
+    Traits,
+    basis_of,
+    defaults_for,
+    suits_off_policy,
+    trained_by_ppo,
+)
 from corgail_lightning.training.earlier_run import EarlierRun
-from corgail_lightning.training.recipes import check_groups, recipe_for
+from corgail_lightning.training.recipes import ON_EITHER_LEARNER, check_groups, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
 
 RECORDED_EPISODES = 20
 WHITENING_SAMPLE = 2**16
+DOUBT_OF_ONE_EPISODE = 0.1
 
 
 class CorGAILModule(StoredModule):
@@ -62,7 +70,8 @@ class CorGAILModule(StoredModule):
         run_dir: Where results go. By default, a new folder under runs/.
         compile: Compile acting and the updates. By default, only where the run will repay it.
         wrappers: Gymnasium wrappers, innermost first.
-        learner: `ppo`, `sac`, or your own `Learner`, in place of the algorithm's.
+        learner: `ppo`, `sac`, or your own `Learner`, in place of the algorithm's. Unset, it
+            follows from the task, or from which of the two has options given.
         reward: `game`, or your own `Reward`, in place of the algorithm's.
         demonstrator: A function or a model that can be asked for actions. `dagger` needs one.
             Without `demos`, some of its episodes are recorded.
@@ -130,7 +139,7 @@ class CorGAILModule(StoredModule):
         self._earlier = (
             None if start_from is None else EarlierRun(start_from, self.dataset, choices)
         )
-        blueprint = self._plan()
+        blueprint = self._plan(derived or {})
         self.seed = int(torch.randint(2**30, ()))
         self.build(blueprint)
         if self._earlier is not None:
@@ -158,7 +167,7 @@ class CorGAILModule(StoredModule):
         if self.env is not None:
             self.env.typical_length = int(self.dataset.demos.lengths.max())
 
-    def _plan(self) -> Blueprint:
+    def _plan(self, derived: dict[str, Any]) -> Blueprint:
         """Derive what the user left unset from the spaces and the data."""
         data, choices = self.dataset, self.choices
         asked = choices.chosen["mediator"].get("styles", 0)
@@ -168,11 +177,13 @@ class CorGAILModule(StoredModule):
         if searched:
             labels = find_styles(training, data.observations, data.actions, asked)
         # A method that uses no styles gets a mixture's defaults too, so that comparisons are fair.
-        traits = Traits.of(
+        self._traits = Traits.of(
             data.observations, self.env, choices.chosen, training, bool(labels.any())
         )
         task = {**self._options, **(self.env.to_dict() if self.env else {})}
-        choices.derive(defaults_for(self.recipe, traits), basis_of(task, data.fingerprint))
+        self._basis = basis_of(task, data.fingerprint)
+        suited = suits_off_policy(self._traits, data.actions, choices.chosen)
+        self._derive(suited and not trained_by_ppo(derived, self._basis))
         mediator = choices.settings.mediator
         styles = describe_styles(training, labels, mediator, data.training, data.observations)
         blueprint = Blueprint.for_task(
@@ -184,6 +195,24 @@ class CorGAILModule(StoredModule):
             training.actions,
         )
         return blueprint if self._earlier is None else self._earlier.adapt(blueprint)
+
+    def _derive(self, off_policy: bool) -> None:
+        """`off_policy` settles the learner, unless the options do."""
+        options, chosen = self._options, self.choices.chosen
+        given = options["learner"] or options["reward"] or chosen["ppo"] or chosen["sac"]
+        if self.algorithm in ON_EITHER_LEARNER and not given:
+            self.recipe = recipe_for(self.algorithm, "sac" if off_policy else "ppo")
+        defaults = defaults_for(self.recipe, self._traits)
+        if self.recipe.off_policy and options["start_from"]:
+            defaults["sac"]["cloning_steps"] = 0  # They would overwrite the earlier run's policy.
+        if self.recipe.off_policy and not (defaults["sac"] | chosen["sac"])["cloning_steps"]:
+            defaults["sac"]["anchor"] = 0.0
+        self.choices.derive(defaults, self._basis)
+
+    def continue_from(self, checkpoint: dict[str, Any], same_task: bool = True) -> None:
+        """A run keeps its learner, whichever a new one would be given."""
+        self._derive("sac" in checkpoint["hyper_parameters"])
+        super().continue_from(checkpoint, same_task)
 
     def prepare_task(self) -> None:
         data, agent, task = self.dataset, self.agent, self.task
@@ -217,7 +246,10 @@ class CorGAILModule(StoredModule):
         policy = self.agent.policy
         policy.normaliser.fit(self.dataset.sample_of_observations())
         if isinstance(policy.encoder, Whitening):
-            policy.encoder.fit(list(map(policy.normaliser, demos.by_style(WHITENING_SAMPLE))))
+            # A regularity of a few episodes may be an accident, and sac's policy would lean on it.
+            doubt = DOUBT_OF_ONE_EPISODE / len(self.dataset.training) ** 2 * self.recipe.off_policy
+            groups = list(map(policy.normaliser, demos.by_style(WHITENING_SAMPLE)))
+            policy.encoder.fit(groups, doubt)
 
     def rebuild(self, blueprint: Blueprint, checkpoint: dict[str, Any]) -> None:
         """The split and the styles are the checkpoint's, whatever would be found today."""

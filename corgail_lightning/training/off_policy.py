@@ -8,26 +8,27 @@ OFF_POLICY: Table = {
     "network": {"hidden": [128, 128], "log_std": -1.5},
     "sac": {
         "lr": 1e-3,
-        "lr_decay": 0.5,
-        "updates_per_step": 0.25,
+        "lr_decay": 0.25,
+        "updates_per_step": 0.125,
         "batch": 256,
         "expert_share": 0.0,
-        "gamma": 0.97,
-        "return_steps": 3,
-        "entropy": 0.005,
-        "target_rate": 0.01,
+        "gamma": 0.98,
+        "return_steps": 5,
+        "entropy": 0.002,
+        "target_rate": 0.02,
         "cloning_steps": 0,
+        "anchor": 0.0,
         "critic_rounds": 4,
         "hidden": [128, 128],
         "capacity": 200_000,
     },
     "discriminator": {
-        "lr": 3e-4,
-        "steps": 64,
+        "lr": 6e-4,
+        "steps": 32,
         "batch": 128,
         "score_penalty": 0.25,  # Near a score of 0, the loss is then twice the cross-entropy.
         "constraint": "none",
-        "gradient_penalty": 2.0,
+        "gradient_penalty": 6.0,
         "penalise_features": True,
         "standardise": False,
         "bounded": True,
@@ -36,7 +37,12 @@ OFF_POLICY: Table = {
     },
 }
 OFF_POLICY_WITH_ACTIONS: Table = {
-    "sac": {"expert_share": 0.25, "cloning_steps": 2000},
-    "cloning": {"weight": 1.0},
+    "sac": {"expert_share": 0.25, "cloning_steps": 2000, "anchor": 1.0},
+    "cloning": {"weight": 10.0},
 }
-STATES_ALONE: Table = {"run": {"total_steps": 300_000}}
+STATES_ALONE: Table = {
+    "run": {"total_steps": 300_000},
+    "network": {"log_std": -0.7},
+    "sac": {"entropy": 0.005},
+}
+WIDE: Table = {"run": {"total_steps": 200_000}}

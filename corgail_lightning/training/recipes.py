@@ -23,7 +23,7 @@ class Recipe:
     """`learner` and `reward` each make their part from a `Task`.
 
     Args:
-        on_vectors: Defaults that only hold where there are no images.
+        on_vectors: Defaults that only hold for PPO, where there are no images.
     """
 
     learner: Any = PPO
@@ -38,6 +38,8 @@ class Recipe:
 
 _NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
 TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
+
+ON_EITHER_LEARNER = ("corgail", "no_regret", "wgail", "gail")  # The task decides which.
 
 RECIPES = {
     "corgail": Recipe(),

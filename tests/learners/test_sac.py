@@ -86,6 +86,27 @@ def test_it_starts_by_cloning_while_the_actor_waits_for_the_critics():
     assert not torch.equal(critics, weights(module.learner.critics))
 
 
+def test_the_policy_is_a_running_average_of_the_actor():
+    module = on_match(rounds=1, sac={"cloning_steps": 0, "critic_rounds": 0, "updates_per_step": 0})
+    start = weights(module.agent.policy)
+    moved = weights(fit(module).learner.spare) - start  # One block of updates.
+    assert moved.abs().max() > 0.01
+    torch.testing.assert_close(weights(module.agent.policy), start + 0.02 * moved)
+
+
+def test_the_anchor_fades_as_the_agent_ends_more_episodes_than_the_expert():
+    demos = corridor_demos([0, -1] * 10 + [0], terminated=False)
+    module = sac_module(Corridor, demos, 1, sac={"cloning_steps": 0, "anchor": 2})
+    endings = int(fit(module).learner.replay.transitions(torch.arange(64))["terminated"].sum())
+    assert endings
+    assert module.learner.anchor_weight() == pytest.approx(2 * np.exp(-20 * endings / 64))
+
+
+def test_rounds_of_cloning_are_kept():
+    options = {"cloning": {"warm_rounds": 12}, "sac": {"cloning_steps": 0, "critic_rounds": 0}}
+    assert score(fit(on_match(rounds=13, **options))) > 7.4
+
+
 def test_it_learns_several_choices_from_a_dict():
     assert score(fit(sac_module(Switches, switches_demos(), **NO_CLONING))) > 7.4
 

@@ -88,7 +88,8 @@ def test_the_actors_gradient_is_torchrls_and_spares_the_critics(parts):
     policy, critics, steps = parts
     batch = dict.fromkeys(("observation", "state"), steps["observation"])
     batch["code"] = torch.zeros(32, 0)
-    seeded(sac_losses.actor_loss, policy, critics, batch, 0.3, 0.0, 0)[0].backward()
+    batch["cloned"] = steps["action"]
+    seeded(sac_losses.actor_loss, policy, critics, batch, 0.3, 0.0, 0, 0.0)[0].backward()
     theirs = oracle(policy, critics, 0.3)
     seeded(theirs.actor_loss, steps)[0].mean().backward()
     expected = [weight.grad for weight in theirs.actor_network_params.values(True, True)]
@@ -111,3 +112,15 @@ def test_a_clipped_action_keeps_its_gradient():
     action = sac_losses.proposal(make_agent(STATES, ACTIONS).policy, outputs, deterministic=True)
     action.sum().backward()
     assert (action.tolist(), outputs.grad.tolist()) == ([[1, 0.5]], [[1, 1]])
+
+
+def test_the_anchor_is_the_squared_distance_from_the_clones_action(parts):
+    policy, critics, steps = parts
+    policy.actor[-1].weight.data.zero_()
+    batch = dict.fromkeys(("observation", "state"), steps["observation"])
+    batch |= {"code": torch.zeros(32, 0), "cloned": torch.tensor([0.3, -0.4]).expand(32, 2)}
+    free, held = (
+        seeded(sac_losses.actor_loss, policy, critics, batch, 0.0, 0.0, 0, weight)[0]
+        for weight in (0.0, 2.0)
+    )
+    assert (held - free).item() == pytest.approx(0.5)
