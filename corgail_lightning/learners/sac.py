@@ -94,6 +94,14 @@ class SAC(Learner):
             spare.copy_(held)
         torch.clear_autocast_cache()
 
+    def _average_actor(self) -> None:
+        distribution = self.task.agent.policy.distribution
+        if isinstance(distribution, Gaussian):  # Entropy widens it where the critics are flat.
+            widest = self.task.agent.blueprint.network.log_std
+            distribution.log_std.detach().clamp_(min(LEAST_LOG_STD, widest), widest)
+        for own, average in self._weight_pairs():
+            average.lerp_(own, AVERAGING)
+
     def anchor_weight(self) -> float:
         """Scaled by the chance of lasting a demonstration: a clone that falls is no guide."""
         demos, replay = self.task.demos, self.replay
@@ -143,11 +151,7 @@ class SAC(Learner):
             if self.replay.rounds > settings.critic_rounds:
                 series = ((policy, self.critics, b, *weights) for b in batches[::ACTOR_EVERY])
                 turn.descend("policy", losses.actor_loss, series)
-                for own, average in self._weight_pairs():
-                    average.lerp_(own, AVERAGING)
-        if isinstance(policy.distribution, Gaussian):  # Where critics are flat, entropy widens it.
-            widest = self.task.agent.blueprint.network.log_std
-            policy.distribution.log_std.detach().clamp_(min(LEAST_LOG_STD, widest), widest)
+                self._average_actor()
         self._trade_weights()
         return rollout.steps
 

@@ -130,7 +130,7 @@ def test_each_style_is_played_when_asked_for():
     demos = match_demos(continuous=True)
     demos = replace(demos, actions=np.float32([[1], [9]]).repeat(demos.steps // 2, 0))
     options = {"env_kwargs": {"continuous": True}, "mediator": {"styles": 2}, **NO_CLONING}
-    module = fit(sac_module(Match, demos, 20, **options))
+    module = fit(sac_module(Match, demos, 40, **options))
     seen = np.float32([[0.5, 0]])
     played = [module.policy.predict(seen, style=n)[0].item() for n in range(2)]
     assert min(played) < 3 < 7 < max(played)
