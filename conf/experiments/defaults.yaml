@@ -3,7 +3,6 @@
 seeds: [0, 1, 2]
 options:
   trainer.logger: false
-  model.evaluation.actions: sampled
   model.evaluation.video: false
 grid:
   task:

@@ -61,6 +61,7 @@ def experiment(arguments: list[str]) -> None:
     check_number("--threads", threads, 1)
     from corgail_lightning.experiments.measures import MEASURES
     from corgail_lightning.experiments.plan import read_experiment
+    from corgail_lightning.experiments.scores import overview, summaries
     from corgail_lightning.experiments.tables import table_paths, write_tables
 
     plan = read_experiment(find_config(options.config), options.runs, presets())
@@ -74,7 +75,9 @@ def experiment(arguments: list[str]) -> None:
             _run(trial, threads)
     else:
         _run_in_workers(list(pending.values()), options.jobs, threads)
-    for path in write_tables(plan, options.out):
+    rows = summaries(plan)
+    print(overview(plan, rows))
+    for path in write_tables(plan, options.out, rows):
         print(f"Wrote {path}")
 
 

@@ -15,6 +15,7 @@ from corgail_lightning.experience.source import Rollout, Source, with_live_codes
 from corgail_lightning.experience.task import Task
 from corgail_lightning.experience.windows import draw_windows
 from corgail_lightning.learners import sac_losses as losses
+from corgail_lightning.learners.inverse_dynamics import InverseDynamics, inverse_loss
 from corgail_lightning.learners.learner import Learner, RewardFunction
 from corgail_lightning.networks.actions import Gaussian
 from corgail_lightning.networks.agent import Agent
@@ -43,11 +44,10 @@ class SAC(Learner):
         if blueprint.observations.has_images:
             raise UserError("sac reads vectors, and the observations hold images. Use ppo.")
         acted = task.demos is not None and task.demos.has_actions
-        for option in ("expert_share", "cloning_steps"):
-            if getattr(settings, option) and not acted:
-                raise UserError(
-                    f"sac.{option} needs actions, and these demonstrations have none. Unset it."
-                )
+        if settings.cloning_steps and not acted:
+            raise UserError(
+                "sac.cloning_steps needs actions, and these demonstrations have none. Unset it."
+            )
         if task.settings.cloning.weight and not settings.expert_share:
             raise UserError(
                 "sac clones the demonstrated part of each batch, and sac.expert_share is 0. "
@@ -60,6 +60,8 @@ class SAC(Learner):
         self.targets = deepcopy(self.critics).requires_grad_(False)
         self.spare = deepcopy(policy).requires_grad_(False)  # Whichever is not in the policy.
         self.clone = deepcopy(self.spare)  # The policy as the game began.
+        guesses = settings.expert_share and not acted
+        self.inverse = InverseDynamics(blueprint, settings.hidden) if guesses else None
         self.register_buffer("begun", torch.tensor(False))
         self.replay: Replay | None = None
 
@@ -68,7 +70,7 @@ class SAC(Learner):
         return {
             "policy": Player(self.task.agent.policy, lr, decay),
             "critic": Player(self.critics, lr),
-        }
+        } | ({} if self.inverse is None else {"inverse": Player(self.inverse, lr)})
 
     def _begin(self, turn: Turn) -> None:
         demos, policy, settings = self.task.demos, self.task.agent.policy, self.settings
@@ -132,6 +134,9 @@ class SAC(Learner):
         batch = max(2, turn.share(settings.batch))
         shown = min(batch - 1, max(1, round(batch * settings.expert_share)))
         shown *= bool(settings.expert_share)
+        if self.inverse is not None:
+            parts = (self.replay.sample(batch) for _ in range(self._updates // ACTOR_EVERY))
+            turn.descend("inverse", inverse_loss, ((self.inverse, policy, part) for part in parts))
         steps, windows = self._draw(reward, shown, batch - shown)
         anchor = torch.tensor(self.anchor_weight(), device=self.begun.device)  # A graph's input.
         weights = settings.entropy, self.task.settings.cloning.weight, shown, anchor
@@ -168,6 +173,8 @@ class SAC(Learner):
             steps, windows = draw_windows(
                 source, updates * count, settings.return_steps, reward, settings.gamma
             )
+            if self.inverse is not None and source is not self.replay:
+                steps["action"] = self.inverse.guess(self.task.agent.policy, steps)
             # Rewards are 1 - gamma of a step's score. The actor's other terms are set against it.
             windows["return"] = windows["return"] / (1 - settings.gamma)
             windows |= {key: windows[key] + offset for key in ("start", "end")}

@@ -23,7 +23,7 @@ class SQIL(Reward):
         if not task.settings.sac.expert_share:
             raise UserError(
                 "sqil pays only for demonstrated steps in the learner's batches. It needs learner "
-                "sac, demonstrations with actions, and a sac.expert_share above 0."
+                "sac, and a sac.expert_share above 0."
             )
 
     def forward(self, batch: Batch) -> Tensor:

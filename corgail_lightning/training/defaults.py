@@ -214,8 +214,8 @@ def trained_by_ppo(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> bool
 
 def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     if recipe.off_policy:
-        layers = [OFF_POLICY, WIDE if traits.wide else WHITENED]
-        layers += [OFF_POLICY_WITH_ACTIONS if traits.has_actions else STATES_ALONE]
+        layers = [OFF_POLICY, *[OFF_POLICY_WITH_ACTIONS] * traits.has_actions]
+        layers += [WIDE if traits.wide else WHITENED, *[STATES_ALONE] * (not traits.has_actions)]
     elif traits.images:
         layers = [IMAGES]
         layers += [IMAGES_IN_A_DICT] * traits.in_a_dict + [OWN_IMAGE_ENCODER] * traits.own_encoder

@@ -218,9 +218,8 @@ class CorGAILModule(StoredModule):
         data, agent, task = self.dataset, self.agent, self.task
         blueprint, settings = agent.blueprint, task.settings
         task.demos = DemoSource(data.demos, [style.episodes for style in blueprint.styles], agent)
-        clones = (
-            self.recipe.reward is None or settings.cloning.weight or settings.cloning.warm_rounds
-        )
+        clones = self.recipe.reward is None or bool(settings.cloning.warm_rounds)
+        clones |= bool(settings.cloning.weight) and not self.recipe.off_policy  # sac guesses them.
         if clones and not task.demos.has_actions:
             raise UserError("Cloning needs actions, and these demonstrations have none.")
         if self.env is None and settings.evaluation.best_by != "distance":

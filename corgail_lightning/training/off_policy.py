@@ -11,7 +11,7 @@ OFF_POLICY: Table = {
         "lr_decay": 0.25,
         "updates_per_step": 0.125,
         "batch": 256,
-        "expert_share": 0.0,
+        "expert_share": 0.25,
         "gamma": 0.98,
         "return_steps": 5,
         "entropy": 0.002,
@@ -28,7 +28,7 @@ OFF_POLICY: Table = {
         "batch": 128,
         "score_penalty": 0.25,  # Near a score of 0, the loss is then twice the cross-entropy.
         "constraint": "none",
-        "gradient_penalty": 6.0,
+        "gradient_penalty": 3.0,
         "penalise_features": True,
         "standardise": False,
         "bounded": True,
@@ -37,12 +37,21 @@ OFF_POLICY: Table = {
     },
 }
 OFF_POLICY_WITH_ACTIONS: Table = {
-    "sac": {"expert_share": 0.25, "cloning_steps": 2000, "anchor": 1.0},
+    "sac": {"cloning_steps": 2000, "anchor": 1.0},
     "cloning": {"weight": 10.0},
 }
+# With no clone to start from, the policy must explore, and the guessed actions deserve less trust.
 STATES_ALONE: Table = {
     "run": {"total_steps": 300_000},
     "network": {"log_std": -0.7},
-    "sac": {"entropy": 0.005},
+    "sac": {"entropy": 0.03},
+    "cloning": {"weight": 3.0},
+    "discriminator": {"gradient_penalty": 1.0},
 }
-WIDE: Table = {"run": {"total_steps": 200_000}}
+# With hundreds of sensors, a clone learns its demonstrations by heart, and the game does the work.
+WIDE: Table = {
+    "run": {"total_steps": 200_000},
+    "network": {"hidden": [256, 256], "log_std": -0.7},
+    "sac": {"hidden": [256, 256], "updates_per_step": 0.25, "entropy": 0.005},
+    "cloning": {"weight": 0.1},
+}

@@ -18,6 +18,7 @@ from corgail_lightning.envs import EnvSource
 from corgail_lightning.experiments.baselines import blind_return
 from corgail_lightning.experiments.measures import MEASURES, stored_env
 from corgail_lightning.experiments.plan import read_experiment
+from corgail_lightning.experiments.scores import add_progress
 from corgail_lightning.storage.checkpoints import read_checkpoint
 
 TINY = {
@@ -65,6 +66,20 @@ def test_an_experiment_runs_what_is_unfinished_and_report_compares_it(capsys):
     assert cells[3] == "2"
     assert float(cells[5].split("±")[0].replace(",", "")) == pytest.approx(mean, abs=0.02)
     assert Path("report.png").stat().st_size > 10_000
+
+
+def test_the_time_to_a_good_score_is_that_of_the_first_good_evaluation():
+    metrics = [{"env_steps": 5, "train_seconds": 1}]
+    metrics += [
+        {"env_steps": 10 * n, "train_seconds": 2 * n, "eval/return_mean": value}
+        for n, value in enumerate([80, 95, 60, 100], 1)
+    ]
+    row = {"eval/return_mean": 100, "blind_return": -100, "demo_return_mean": 110, "normalised": 1}
+    add_progress(metrics, row)
+    assert (row["steps_to_0.9"], row["seconds_to_0.9"]) == (20, 4)
+    failed = {"eval/success_rate": 0.5, "normalised": 1}
+    add_progress([failed], failed)
+    assert failed == {"eval/success_rate": 0.5, "normalised": 1, "score": 0.5}
 
 
 def test_an_interrupted_run_is_resumed(capsys):
