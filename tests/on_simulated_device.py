@@ -54,6 +54,13 @@ RUNS = {
         evaluation=EVALUATED,
         game={"weights": "equilibrium"},
     ),
+    "sac from states": lambda rounds: small_module(
+        "CartPole-v1",
+        replace(load_demos("cartpole", 2), actions=None),
+        rounds + 2,
+        evaluation=EVALUATED,
+        learner="sac",
+    ),
     "no simulator": lambda rounds: small_module(None, match_demos(), rounds, evaluation=EVALUATED),
     "expert": lambda rounds: ExpertModule(
         Match, 32 * rounds, rollout={"num_envs": 4, "steps": 8}, evaluation=EVALUATED

@@ -97,6 +97,9 @@ def small_module(env="Pendulum-v1", demos="pendulum", rounds=8, seed=0, **option
         "cloning": {"weight": 0},
         "evaluation": {"times": 0},
     }
+    if options.get("learner") == "sac" or options.get("algorithm") == "sqil":
+        del small["ppo"], small["cloning"]
+        small["sac"] = {"hidden": [16], "batch": 16, "cloning_steps": 0, "critic_rounds": 0}
     for name, value in options.items():
         small[name] = {**small.get(name, {}), **value} if isinstance(value, dict) else value
     torch.manual_seed(seed)

@@ -17,8 +17,8 @@ class HangingPendulum(PendulumEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed, options={"x_init": START_SPREAD, "y_init": START_SPREAD})
-        self.state = self.state + np.array([np.pi, 0.0])
-        return self._get_obs(), {}
+        angle, speed = self.state = self.state + np.array([np.pi, 0.0])
+        return np.array([np.cos(angle), np.sin(angle), speed], np.float32), {}
 
 
 def arrival_sides(observations: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from corgail_lightning.core.batch import Batch
+from corgail_lightning.core.batch import Batch, take
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.replay import Replay
 from corgail_lightning.maths.returns import n_step_returns
@@ -36,3 +36,10 @@ def draw_windows(
         reward(steps)[places], reached, steps["terminated"][end], gamma
     )
     return steps, {"start": start, "end": end, "return": returns, "discount": discount}
+
+
+def without_last_steps(windows: Batch, steps: Batch) -> Batch:
+    """Another window stands in for each that starts on a last step, whose outcome is not kept."""
+    last = (steps["terminated"] | steps["truncated"])[windows["start"]]
+    places = torch.arange(len(last), device=last.device)
+    return take(windows, torch.where(last, last.int().argmin(), places))

@@ -13,7 +13,7 @@ from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.replay import Replay
 from corgail_lightning.experience.source import Rollout, Source, with_live_codes
 from corgail_lightning.experience.task import Task
-from corgail_lightning.experience.windows import draw_windows
+from corgail_lightning.experience.windows import draw_windows, without_last_steps
 from corgail_lightning.learners import sac_losses as losses
 from corgail_lightning.learners.inverse_dynamics import InverseDynamics, inverse_loss
 from corgail_lightning.learners.learner import Learner, RewardFunction
@@ -175,6 +175,7 @@ class SAC(Learner):
             )
             if self.inverse is not None and source is not self.replay:
                 steps["action"] = self.inverse.guess(self.task.agent.policy, steps)
+                windows = without_last_steps(windows, steps)
             # Rewards are 1 - gamma of a step's score. The actor's other terms are set against it.
             windows["return"] = windows["return"] / (1 - settings.gamma)
             windows |= {key: windows[key] + offset for key in ("start", "end")}

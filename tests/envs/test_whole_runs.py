@@ -110,6 +110,7 @@ def make():
 
 demos = record_demos(lambda _: 1, walk, 5)
 options = {"rollout": {"num_envs": SIZE}, "ppo": {"lr": 0.05}, "discriminator": {"lr": 0.05}}
+options["cloning"] = {"weight": 1}
 module = small_module(make, demos, 12, evaluation={"times": 3, "final_episodes": 9}, **options)
 with simulated_device.mps_rules():
     fit(module, accelerator="auto", **simulated_device.trainer_options())

@@ -54,7 +54,7 @@ def test_exports_act_as_the_policy_does():
             module.agent.mediator.network[-1].weight.data.mul_(100)
         run = str(fit(module).run_dir)
         for suffix in ("pt2", "onnx"):
-            main(["export", run, f"{name}.{suffix}"])
+            main(["export", run, f"{name}.{suffix}", "--deterministic"])
         policy, space = load_policy(run), module.env.observations
         before, now = (space.unpack(module.dataset.demos.observations[i : i + 7]) for i in (0, 7))
         previous, state = policy.predict(before, deterministic=True)

@@ -120,6 +120,14 @@ def test_it_ends_an_episode_where_the_expert_does(actions):
     assert score(module, 1) == 1
 
 
+def test_missing_actions_are_guessed_from_the_agents_own_steps():
+    demos = corridor_demos([0, 1, 0, -1] * 5 + [0], terminated=False)
+    states = [{k: v for k, v in each.items() if k != "actions"} for each in demos]
+    module = fit(sac_module(Corridor, states, 20))
+    steps = module.task.demos.transitions(torch.arange(8))
+    assert module.learner.inverse.guess(module.agent.policy, steps).tolist() == [1, 0, 0, 1] * 2
+
+
 def test_it_stays_alive_where_the_expert_does():
     demos = corridor_demos([0, -1] * 10 + [0], terminated=False)
     module = fit(sac_module(Corridor, demos, 20, **NO_CLONING))
@@ -210,19 +218,5 @@ module = fit(on_match(rounds=20, sac={"cloning_steps": 2}, cloning={"weight": 0.
 everyones = module.all_gather(weights(module))
 assert torch.equal(*everyones) and score(module) > 7.4
 assert not torch.equal(*module.all_gather(module.learner.replay.sample(9)["observation"]))
-"""
-    run_script(body, monkeypatch)
-
-
-def test_it_runs_on_another_device(monkeypatch):
-    body = """
-import simulated_device
-from test_sac import *
-quick = {"sac": {"cloning_steps": 1, "updates_per_step": 0}, "discriminator": {"steps": 1}}
-ending = sac_module(Corridor, corridor_demos(range(5), True), 2, **quick)
-with simulated_device.mps_rules():
-    for module in (on_match(rounds=2, **quick), ending):
-        fit(module, accelerator="auto", **simulated_device.trainer_options())
-        assert module.metrics["policy/value"].device.type == "sim"
 """
     run_script(body, monkeypatch)

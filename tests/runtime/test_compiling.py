@@ -124,4 +124,5 @@ def test_the_batched_pendulum_is_gymnasiums():
         ids = ids[1:] if time == 300 else ids
         actions = random.uniform(-3, 3, (len(ids), 1)).astype(np.float32)
         for ours, theirs in zip(batched.step(actions, ids), plain.step(actions, ids), strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-4)
+            if ours is not None or theirs is not None:
+                np.testing.assert_allclose(ours, theirs, atol=1e-4)

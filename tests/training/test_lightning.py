@@ -109,6 +109,7 @@ def test_a_stock_logger_gets_each_evaluation_once():
 
 def test_validate_and_test_evaluate_the_policy():
     module = match_module(evaluation=EVALUATED | {"times": 1})
+    module.agent.policy.actor[-1].weight.data.zero_()  # Random weights may be right by luck.
     trainer = Trainer(enable_progress_bar=False, **QUIET)
     (before,) = trainer.validate(module, verbose=False)
     assert (before["eval/episodes"], Path("runs").exists()) == (2, False)
