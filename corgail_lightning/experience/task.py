@@ -9,6 +9,7 @@ from corgail_lightning.core.settings import Settings
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
 from corgail_lightning.networks.agent import Agent
+from corgail_lightning.networks.encoders import Whitening
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Task:
         policies: The agent's past selves, with samples of their play.
         demos: None where the environment's reward is all that there is to learn from.
         label: Gives the demonstrator's actions for a batch of observations, if it can be asked.
+        whitening: For the discriminator and the critics, where the policy's inputs are whitened.
     """
 
     agent: Agent
@@ -27,3 +29,4 @@ class Task:
     policies: PolicyQueue
     demos: DemoSource | None = None
     label: Callable[[np.ndarray], np.ndarray] | None = None
+    whitening: Whitening | None = None

@@ -54,8 +54,8 @@ class SAC(Learner):
                 "Raise it, or set cloning.weight to 0."
             )
         policy.critic.requires_grad_(False)  # That one is PPO's.
-        whitened = isinstance(policy.encoder, Whitening)
-        width = policy.feature_size if whitened else blueprint.observations.size
+        self.whitening = task.whitening
+        width = blueprint.observations.size if task.whitening is None else policy.feature_size
         self.critics = TwinCritics(width + blueprint.style_size, blueprint.actions, settings.hidden)
         self.targets = deepcopy(self.critics).requires_grad_(False)
         self.spare = deepcopy(policy).requires_grad_(False)  # Whichever is not in the policy.
@@ -215,8 +215,8 @@ class SAC(Learner):
         """The critics read a code's style, but not the part that is drawn anew at each step."""
         policy = self.task.agent.policy
         state, style = policy.normaliser(observation), code[:, : policy.style_size]
-        if isinstance(policy.encoder, Whitening):
-            state = in_style(policy.encoder, policy.encoder(state), style)
+        if self.whitening is not None:
+            state = in_style(self.whitening, self.whitening(state), style)
         return torch.cat([state, style], -1)
 
     @torch.no_grad()

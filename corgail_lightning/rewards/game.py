@@ -55,8 +55,8 @@ class Game(Reward):
         kind = DISCRIMINATORS[settings.model]
         self.discriminator: Discriminator = kind(task.agent.blueprint, demos.has_actions)
         self.discriminator.normaliser.load_state_dict(policy.normaliser.state_dict())
-        if isinstance(self.discriminator.encoder, Whitening):
-            self.discriminator.encoder.load_state_dict(policy.encoder.state_dict())
+        if isinstance(self.discriminator.encoder, Whitening) and task.whitening is not None:
+            self.discriminator.encoder.load_state_dict(task.whitening.state_dict())
         project(self.discriminator, settings)
         self.queue: MixedStrategy[Discriminator] = MixedStrategy(
             self.discriminator, task.settings.game

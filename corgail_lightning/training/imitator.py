@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +51,8 @@ from corgail_lightning.training.styles import describe_styles, find_styles
 
 RECORDED_EPISODES = 20
 WHITENING_SAMPLE = 2**16
-DOUBT_OF_ONE_EPISODE = 0.1
+# Whitening shows small departures to the networks that judge, but a policy would lean on accidents.
+POLICY_DOUBT, JUDGES_DOUBT = 1.0, 0.1
 
 
 class CorGAILModule(StoredModule):
@@ -237,6 +239,11 @@ class CorGAILModule(StoredModule):
             self._earlier.hand_over(agent)
         elif not blueprint.restored:
             self._fit_inputs(task.demos)
+        if isinstance(agent.policy.encoder, Whitening):
+            task.whitening = deepcopy(agent.policy.encoder)
+            if self.recipe.off_policy and not blueprint.restored:
+                doubt = JUDGES_DOUBT / len(data.training) ** 2
+                task.whitening.fit(self._inputs_by_style(task.demos), doubt)
         self.distance_meter = meter.measuring(
             agent.policy.normaliser.state_dict(), data.demos, sets
         )
@@ -245,10 +252,10 @@ class CorGAILModule(StoredModule):
         policy = self.agent.policy
         policy.normaliser.fit(self.dataset.sample_of_observations())
         if isinstance(policy.encoder, Whitening):
-            # A regularity of a few episodes may be an accident, and sac's policy would lean on it.
-            doubt = DOUBT_OF_ONE_EPISODE / len(self.dataset.training) ** 2 * self.recipe.off_policy
-            groups = list(map(policy.normaliser, demos.by_style(WHITENING_SAMPLE)))
-            policy.encoder.fit(groups, doubt)
+            policy.encoder.fit(self._inputs_by_style(demos), POLICY_DOUBT * self.recipe.off_policy)
+
+    def _inputs_by_style(self, demos: DemoSource) -> list[torch.Tensor]:
+        return list(map(self.agent.policy.normaliser, demos.by_style(WHITENING_SAMPLE)))
 
     def rebuild(self, blueprint: Blueprint, checkpoint: dict[str, Any]) -> None:
         """The split and the styles are the checkpoint's, whatever would be found today."""
