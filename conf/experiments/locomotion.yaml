@@ -12,5 +12,5 @@ grid:
     Ant: {model.env: Ant-v4, model.demos: cs285/Ant-v4.npz}
   method:
     CorGAIL: {}
-    GAIL: {model.algorithm: gail}
+    GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}

@@ -21,5 +21,5 @@ grid:
       model.num_demos: 20
   method:
     CorGAIL: {}
-    GAIL: {model.algorithm: gail}
+    GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}

@@ -74,12 +74,13 @@ def read_experiment(path: Path, parent: Path, presets: Mapping[str, Path]) -> Ex
             options = dict(config.get("options") or {})
             for _, more in cell:
                 options |= more or {}
+            own_seeds = _checked_seeds(options.pop("seeds", seeds))
             for name in options.keys() & _SET_FOR_EACH_RUN.keys():
                 raise UserError(f"{path} sets {name}. Use {_SET_FOR_EACH_RUN[name]} instead.")
             labels = {str(axis): str(label) for axis, (label, _) in zip(grid, cell, strict=True)}
             name = re.sub(r"\W", "_", options.get("config", "run"))[-60:]
             folder = parent / f"{name}-{inputs.digest(options)[:8]}"
-            trials += [Trial(labels, options, seed, _run_dir(folder, seed)) for seed in seeds]
+            trials += [Trial(labels, options, seed, _run_dir(folder, seed)) for seed in own_seeds]
         if not trials:
             raise TypeError("it has no runs.")
     except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:

@@ -107,3 +107,9 @@ def test_integer_keys_reach_the_run_as_integers():
 def test_mistaken_seeds_are_refused(options, seeds, message):
     with pytest.raises(UserError, match=message):
         planned(options, seeds)
+
+
+def test_an_entry_may_have_seeds_of_its_own():
+    Path("few.yaml").write_text("{seeds: [0, 1], grid: {method: {usual: {}, costly: {seeds: [5]}}}}")
+    trials = read_experiment(Path("few.yaml"), Path("runs"), {}).trials
+    assert [(trial.seed, trial.options) for trial in trials] == [(0, {}), (1, {}), (5, {})]
