@@ -25,9 +25,10 @@ class BlindPolicy:
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+        assert episode_start is not None  # It gives the batch's size, which a Dict's length is not.
         if self._action is not None:
-            return np.full(len(observation), self._action), ()
-        return np.array([self._space.sample() for _ in observation]), ()
+            return np.full(len(episode_start), self._action), ()
+        return np.array([self._space.sample() for _ in episode_start]), ()
 
 
 def blind_return(env: EnvSource, episodes: int) -> float:

@@ -20,7 +20,7 @@ from corgail_lightning.learners.learner import Learner, RewardFunction
 from corgail_lightning.networks.actions import Gaussian
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.networks.critics import TwinCritics
-from corgail_lightning.networks.encoders import Whitening, in_style
+from corgail_lightning.networks.encoders import in_style
 from corgail_lightning.runtime.turn import Player, Turn
 
 BLOCK = 4  # Steps of the critics whose targets are worked out together.

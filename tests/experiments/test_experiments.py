@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from toys import fit, small_module
+from toys import Switches, fit, small_module
 
 from corgail_lightning import UserError, load_demos
 from corgail_lightning.cli import main
@@ -195,6 +195,11 @@ def test_the_mediator_measure_starts_near_the_entropy_of_an_untrained_mediator()
     assert {row["mode"] for row in rows} == {"easy", "hard"}
     # No distribution on the square has an expected log-density under -log 4 = -1.386.
     assert all(-1.42 < row["log_likelihood"] < -1.25 for row in rows)
+
+
+def test_the_blind_policy_plays_on_dict_observations():
+    # Of the two bits, chance repeats one half the time and the other a third, for 8 steps.
+    assert blind_return(EnvSource(Switches), 100) == pytest.approx(10 / 3, abs=0.4)
 
 
 def test_the_blind_coinrun_policy_scores_as_documented():

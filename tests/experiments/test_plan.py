@@ -110,6 +110,8 @@ def test_mistaken_seeds_are_refused(options, seeds, message):
 
 
 def test_an_entry_may_have_seeds_of_its_own():
-    Path("few.yaml").write_text("{seeds: [0, 1], grid: {method: {usual: {}, costly: {seeds: [5]}}}}")
+    Path("few.yaml").write_text(
+        "{seeds: [0, 1], grid: {method: {usual: {}, costly: {seeds: [5]}}}}"
+    )
     trials = read_experiment(Path("few.yaml"), Path("runs"), {}).trials
     assert [(trial.seed, trial.options) for trial in trials] == [(0, {}), (1, {}), (5, {})]
