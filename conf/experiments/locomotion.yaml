@@ -14,3 +14,4 @@ grid:
     CorGAIL: {}
     GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}
+    first clone: {model.total_steps: 1024}  # In one round, sac's actor only clones.

@@ -23,3 +23,4 @@ grid:
     CorGAIL: {}
     GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}
+    first clone: {model.total_steps: 1024}  # In one round, sac's actor only clones.
