@@ -1,4 +1,4 @@
-"""What the off-policy learner changes in the default options. docs/robots.md gives the reasons."""
+"""What the off-policy learner changes in the default options. docs/algorithm.md has the reasons."""
 
 from corgail_lightning.storage.configs import Table
 
