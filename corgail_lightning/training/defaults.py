@@ -147,8 +147,8 @@ OWN_IMAGE_ENCODER: Table = {"network": {"hidden": [256]}}
 
 SHORTEST_ROLLOUT = 16
 MOST_LOCKSTEP_GROWTH = 8
-FEWEST_JOINTS = 3  # With fewer continuous actions, PPO reaches the expert in less time.
-LARGEST_OFF_POLICY_BATCH = 64  # In larger batches of environments, steps cost less than updates.
+FEWEST_JOINTS = 3  # With fewer continuous actions, PPO already matches cloning.
+LARGEST_OFF_POLICY_BATCH = 64  # A guess: beyond it, steps are cheap enough to suit PPO.
 # The options that defaults follow from.
 _BASIS = ("algorithm", "learner", "reward", "env", "env_kwargs", "wrappers", "demos", "num_demos")
 
