@@ -1,5 +1,8 @@
 """Tiny environments, and shorthands for training on them."""
 
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -207,3 +210,11 @@ def switches_demos(**kwargs):
             observations.append(env.step(actions[-1])[0])
         episodes.append((observations, actions))
     return episodes
+
+
+def run_script(body, test_file, monkeypatch):
+    """In a process of its own, which can import the toys and the tests beside `test_file`."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    folders = [str(ROOT / "tests"), str(Path(test_file).parent)]
+    Path("script.py").write_text(f"import sys; sys.path += {folders}\n{body}")
+    subprocess.run([sys.executable, "script.py"], check=True, timeout=600)

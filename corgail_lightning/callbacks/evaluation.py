@@ -8,7 +8,6 @@ from pytorch_lightning import Callback, Trainer
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.inference.evaluation import evaluate
-from corgail_lightning.learners.cloning import held_out_losses
 from corgail_lightning.loop import RoundModule
 
 PERIODIC_SEED, FINAL_SEED = 1, 0
@@ -50,7 +49,7 @@ class Evaluation(Callback):
         """In float32, as an export plays."""
         settings, results = module.settings.evaluation, dict[str, float]()
         if module.held_out is not None:
-            results |= held_out_losses(module.agent, module.held_out)
+            results |= module.learner.held_out_losses(module.held_out)
         if module.env is not None:
             episodes = settings.final_episodes if final else settings.episodes
             seed, meter = FINAL_SEED if final else PERIODIC_SEED, module.distance_meter

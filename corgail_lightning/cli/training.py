@@ -77,7 +77,11 @@ class _CLI(LightningCLI):
             device = options.accelerator
             if device in ("auto", "gpu"):
                 device = "cuda" if CUDAAccelerator.is_available() else "cpu"
-            derived = {"precision": fastest_precision(images or module.recipe.off_policy, device)}
+            derived = {
+                "precision": fastest_precision(
+                    images or module.recipe.off_policy or module.recipe.plans, device
+                )
+            }
             self.saved["derived"] = {"trainer": derived}
             self.saved["trainer"] |= derived
             kwargs |= derived

@@ -72,6 +72,8 @@ class SACSettings:
         critic_rounds: Rounds in which only the critics learn, while an empty replay fills.
         hidden: Widths of the critics' hidden layers.
         capacity: The latest steps that each device keeps for replay.
+        scouting_steps: Steps of random play before training. No input's scale is then smaller than
+            how far that play strays from the demonstrations.
     """
 
     lr: float = number()
@@ -87,6 +89,37 @@ class SACSettings:
     anchor: float = number()
     critic_rounds: Whole = number()
     hidden: list[Whole] = number(1)
+    capacity: Whole = number(1)
+    scouting_steps: Whole = number()
+
+
+@dataclass(frozen=True)
+class PlanSettings:
+    """A policy that commits to several actions, and the mediator that chooses among its plans.
+
+    Args:
+        steps: Actions in a plan; 0 turns plans off.
+        candidates: Random codes that the mediator chooses from; 1 leaves it no choice.
+        lr: The policy's learning rate while it clones. In the game it has an eighth of it.
+        batch: Plans per gradient step.
+        input_noise: Added to normalised vectors while cloning.
+        gamma: Discount, for each step.
+        updates: Gradient steps of the mediator per round.
+        practice: Gradient steps of the policy per round, on its own best plans and the expert's.
+        exploration: The size of a random offset to each plan in training, as a share of a typical
+            plan's.
+        capacity: The latest plans that each device keeps for replay.
+    """
+
+    steps: Whole = number()
+    candidates: Whole = number(1)
+    lr: float = number()
+    batch: Whole = number(2)
+    input_noise: float = number()
+    gamma: float = number(0, 0.9999)
+    updates: Whole = number(1)
+    practice: Whole = number()
+    exploration: float = number()
     capacity: Whole = number(1)
 
 
@@ -130,6 +163,8 @@ class DiscriminatorSettings:
         ending_weight: Weight of the ending score in the reward; 0 leaves endings unscored.
         standardise: Centre and scale the step scores on each round's own statistics.
         bounded: Pay sigmoid(score) - 1/2 for a step, which keeps one scale from round to round.
+        states_only: Score states, and leave the actions out.
+        goal_share: This share of the expert's batch is its last steps, as if it had stayed there.
     """
 
     model: Literal["network", "kernel"] = choice()
@@ -151,6 +186,8 @@ class DiscriminatorSettings:
     ending_weight: float = number()
     standardise: bool = choice()
     bounded: bool = choice()
+    states_only: bool = choice()
+    goal_share: float = number(0, 1)
 
 
 @dataclass(frozen=True)
@@ -230,8 +267,9 @@ class Settings:
     game: GameSettings
     evaluation: EvaluationSettings
     sac: SACSettings = SACSettings()  # Unset, unless it is the learner.
+    plan: PlanSettings = PlanSettings()  # Likewise.
 
     @property
     def gamma(self) -> float:
         """The learner's discount."""
-        return self.ppo.gamma if self.sac.gamma is None else self.sac.gamma
+        return next(g for g in (self.plan.gamma, self.sac.gamma, self.ppo.gamma) if g is not None)

@@ -131,6 +131,8 @@ class Check:
             return self._conform(given, space, "observations")
         if not isinstance(given, Mapping) and len(space.parts) == 1:
             given = dict.fromkeys(space.parts, given)
+        if isinstance(given, Mapping):
+            given = self._matched_by_shape(given)
         if not isinstance(given, Mapping) or not space.parts.keys() <= given.keys():
             found = _shapes(given) if isinstance(given, Mapping) else "one array"
             self._refuse(
@@ -146,6 +148,18 @@ class Check:
         for rows in chunks(packed, len(packed)):
             packed[rows] = space.pack(take_rows(parts, rows))
         return packed
+
+    def _matched_by_shape(self, given: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Datasets have names of their own. Parts are renamed only if there is one way to do so."""
+        parts = self.observations.parts
+        wanted = {tuple(parts[key].shape): key for key in parts.keys() - given.keys()}
+        spare = {given[key].shape[1:]: key for key in given.keys() - parts.keys()}
+        distinct = len(wanted) == len(parts.keys() - given.keys()) and len(given) == len(parts)
+        if not distinct or wanted.keys() != spare.keys():
+            return given
+        for shape in sorted(wanted):
+            self.notes.append(f"{spare[shape]!r} is taken as {wanted[shape]!r}, by its shape.")
+        return {**given, **{key: given[spare[shape]] for shape, key in wanted.items()}}
 
     def _actions(self, given: np.ndarray) -> np.ndarray:
         space = self.actions

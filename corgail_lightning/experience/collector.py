@@ -31,6 +31,7 @@ class _Actor:
         self.agent, self.device, self.compiler = agent, device, compiler
         self.style = torch.zeros(envs, dtype=torch.int64, device=device)
         self.action = agent.policy.codec.low.new_zeros(envs, *agent.blueprint.actions.shape)
+        self.memory = torch.zeros(envs, agent.memory_size, device=device)
         self.history: list[Batch] = []
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
@@ -39,8 +40,9 @@ class _Actor:
             observation, first = observation.to(self.device), first.to(self.device)
             carrier.update({"observation": observation, "first": first})
         previous, self.style = self.action, self.agent.hold_style(self.style, first)
-        step = self.compiler(Agent.forward, self.agent, observation, previous, first, self.style)
-        self.action = step.pop("action")
+        inputs = observation, previous, first, self.style, False, self.memory
+        step = self.compiler(type(self.agent).forward, self.agent, *inputs)
+        self.action, self.memory = step.pop("action"), step.pop("memory", self.memory)
         self.history.append({**step, "previous_action": previous})
         return carrier.set("action", self.action)
 
@@ -87,8 +89,9 @@ class RolloutCollector:
             real = _real(outcomes)
             kept = real & (real.cumsum(1) <= self._steps)
             steps = take(steps, self._moved(np.flatnonzero(kept)))
-        distribution = self._agent.policy.distribution
-        steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
+        if "outputs" in steps:  # A plan has no density that is cheap to work out.
+            distribution = self._agent.policy.distribution
+            steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
         env_reward = steps.pop("reward")
         return Rollout(steps, self.env.pool.size, env_reward)
 

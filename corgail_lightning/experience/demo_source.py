@@ -17,11 +17,17 @@ class DemoSource:
 
     Args:
         groups: For each style, the episodes of `demos` to draw from.
+        goal_share: Of a `sample`, that is episodes' last steps.
     """
 
     def __init__(
-        self, demos: Demonstrations, groups: Sequence[Iterable[int]], agent: Agent
+        self,
+        demos: Demonstrations,
+        groups: Sequence[Iterable[int]],
+        agent: Agent,
+        goal_share: float = 0.0,
     ) -> None:
+        self.goal_share = goal_share
         self.agent, blueprint = agent, agent.blueprint
         self.has_actions = demos.actions is not None
         shape, dtype = (demos.steps, *blueprint.actions.shape), blueprint.actions.dtype
@@ -80,9 +86,16 @@ class DemoSource:
     def sample_decisions(self, count: int) -> Batch:
         return self.decisions(self.random_rows(count))
 
-    def following(self, rows: Tensor) -> Tensor:
-        """The next step of each one's episode, or the same step where there is none."""
-        return (rows + 1).minimum(self._episode_ends[rows])
+    def following(self, rows: Tensor, steps: int | Tensor = 1) -> Tensor:
+        """A later step of each one's episode, or its last where there is none."""
+        return (rows + steps).minimum(self._episode_ends[rows])
+
+    def plans(self, rows: Tensor) -> Batch:
+        """Decisions, with the observation before each and the `actions` from there on."""
+        ahead = self.following(rows[:, None], torch.arange(self.agent.blueprint.plan_steps))
+        before = self._observe((rows - 1).maximum(self._episode_starts[rows]))
+        more = {"previous_observation": before, "actions": self._actions[ahead]}
+        return self.decisions(rows) | move(more, self.device)
 
     def transitions(self, rows: Tensor) -> Batch:
         """An episode's final observation is not kept, so its last step repeats the one before."""
@@ -96,7 +109,10 @@ class DemoSource:
         return with_live_codes(self.agent, steps | move(outcome, self.device))
 
     def sample(self, count: int) -> Batch:
-        return self.transitions(self.random_rows(count))
+        rows = self.random_rows(count)
+        if self.goal_share:
+            rows = torch.where(torch.rand(count) < self.goal_share, self._episode_ends[rows], rows)
+        return self.transitions(rows)
 
     def sample_endings(self, count: int) -> Tensor:
         rows = self._endings

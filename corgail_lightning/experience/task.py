@@ -22,6 +22,7 @@ class Task:
         demos: None where the environment's reward is all that there is to learn from.
         label: Gives the demonstrator's actions for a batch of observations, if it can be asked.
         whitening: For the discriminator and the critics, where the policy's inputs are whitened.
+        reward_reads: What a replay must keep of each step. It is set once the reward is made.
     """
 
     agent: Agent
@@ -30,3 +31,4 @@ class Task:
     demos: DemoSource | None = None
     label: Callable[[np.ndarray], np.ndarray] | None = None
     whitening: Whitening | None = None
+    reward_reads: tuple[str, ...] = ()

@@ -18,7 +18,7 @@ from corgail_lightning.envs.hanging import arrival_sides
 from corgail_lightning.inference.distance_meter import DistanceMeter
 from corgail_lightning.inference.evaluation import evaluate, record
 from corgail_lightning.inference.trained_policy import TrainedPolicy, policy_from_checkpoint
-from corgail_lightning.networks.mediator import code_log_density
+from corgail_lightning.networks.actions import squashed_log_density
 from corgail_lightning.runtime.seeding import seeded
 from corgail_lightning.storage.checkpoints import read_checkpoint, require_trusted
 
@@ -195,7 +195,7 @@ def mediator(run_dir: Path) -> Rows:
             features = agent.policy.features(torch.from_numpy(episode.observations[1 : steps + 1]))
             previous = agent.policy.codec(torch.from_numpy(episode.actions[:steps]))
             mean, log_std = agent.mediator(features, previous)
-            densities = code_log_density(mean + noise * log_std.exp(), mean, log_std)
+            densities = squashed_log_density(mean + noise * log_std.exp(), mean, log_std)
             table[index, :steps] = densities.mean(0).numpy()
         changes = np.diff(table)
         rows += [

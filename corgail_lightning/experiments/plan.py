@@ -16,7 +16,7 @@ from corgail_lightning.core.errors import UserError, did_you_mean
 from corgail_lightning.core.options import check_number
 from corgail_lightning.experiments.inputs import Inputs
 
-KEYS = ("seeds", "options", "grid", "measures")
+KEYS = ("seeds", "options", "grid", "measures", "score")
 _SET_FOR_EACH_RUN = {"seed_everything": "`seeds`", "run_dir": "--runs", "model.run_dir": "--runs"}
 
 
@@ -56,6 +56,7 @@ class Experiment:
     name: str
     trials: list[Trial]
     measures: list[str]
+    score: str | None = None  # The evaluation metric that runs are scored by, if not the usual one.
 
 
 def read_experiment(path: Path, parent: Path, presets: Mapping[str, Path]) -> Experiment:
@@ -88,7 +89,7 @@ def read_experiment(path: Path, parent: Path, presets: Mapping[str, Path]) -> Ex
             f"{path} is not an experiment, which needs a list of `seeds` and a `grid` of options: "
             f"{error}"
         ) from error
-    return Experiment(path.stem, trials, config.get("measures") or [])
+    return Experiment(path.stem, trials, config.get("measures") or [], config.get("score"))
 
 
 def _checked_seeds(seeds: list[int]) -> list[int]:

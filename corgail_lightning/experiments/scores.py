@@ -33,8 +33,12 @@ def _add_baseline(trial: Trial, row: dict[str, Any], known: dict[str, float]) ->
         row["normalised"] = (row["eval/return_mean"] - blind) / (row["demo_return_mean"] - blind)
 
 
-def _score(evaluation: Mapping[str, Any], row: Mapping[str, Any]) -> float | None:
-    """The success rate where there is one, and otherwise the normalised return."""
+def _score(
+    evaluation: Mapping[str, Any], row: Mapping[str, Any], metric: str | None
+) -> float | None:
+    """Without a `metric`: the success rate where there is one, or else the normalised return."""
+    if metric is not None:
+        return evaluation.get(metric)
     if "eval/success_rate" in evaluation:
         return evaluation["eval/success_rate"]
     if "normalised" not in row or "eval/return_mean" not in evaluation:
@@ -43,11 +47,14 @@ def _score(evaluation: Mapping[str, Any], row: Mapping[str, Any]) -> float | Non
     return (evaluation["eval/return_mean"] - blind) / (row["demo_return_mean"] - blind)
 
 
-def add_progress(metrics: Sequence[runs.Row], row: dict[str, Any]) -> None:
+def add_progress(
+    metrics: Sequence[runs.Row], row: dict[str, Any], metric: str | None = None
+) -> None:
     """Adds the score, and the steps and seconds of training before an evaluation first gave 0.9."""
-    if (score := _score(row, row)) is not None:
+    if (score := _score(metrics[-1] if metric else row, row, metric)) is not None:
         row["score"] = score
-        if first := next((each for each in metrics if (_score(each, row) or 0) >= GOOD), None):
+        good = (each for each in metrics if (_score(each, row, metric) or 0) >= GOOD)
+        if first := next(good, None):
             row[STEPS], row[SECONDS] = first["env_steps"], first["train_seconds"]
 
 
@@ -71,5 +78,5 @@ def summaries(experiment: Experiment) -> Rows:
     rows = [MEASURES["summary"](trial.run_dir)[0] for trial in experiment.trials]
     for trial, row in zip(experiment.trials, rows, strict=True):
         _add_baseline(trial, row, blind_returns)
-        add_progress(runs.read_metrics(trial.run_dir), row)
+        add_progress(runs.read_metrics(trial.run_dir), row, experiment.score)
     return rows

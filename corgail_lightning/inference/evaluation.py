@@ -30,16 +30,18 @@ LARGEST_VIDEO = 400
 
 
 class Scores:
-    """Each episode's return, length and success, added up from transitions."""
+    """Each episode's return, highest reward, length and success, added up from transitions."""
 
     def __init__(self, episodes: int) -> None:
         self.returns = np.zeros(episodes)
+        self.peaks = np.full(episodes, -np.inf)
         self.lengths = np.zeros(episodes, dtype=np.int64)
         self.successes = np.zeros(episodes, dtype=bool)
         self._reports_success = False
 
     def add(self, transition: Transition) -> None:
         self.returns[transition.episodes] += transition.outcome.reward
+        np.maximum.at(self.peaks, transition.episodes, transition.outcome.reward)
         self.lengths[transition.episodes] += 1
         if (success := transition.outcome.success) is not None:
             self.successes[transition.episodes] |= success
@@ -57,6 +59,7 @@ class Scores:
             "return_standard_error": error,
             "return_low": mean - margin,
             "return_high": mean + margin,
+            "peak_reward_mean": float(self.peaks.mean()),
             "length_mean": float(self.lengths.mean()),
         } | ({"success_rate": float(self.successes.mean())} if self._reports_success else {})
 

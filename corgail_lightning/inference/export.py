@@ -26,6 +26,15 @@ class _Player(nn.Module):
         return self.agent(*inputs, self.deterministic)["action"]
 
 
+class _Planner(_Player):
+    def forward(  # type: ignore[override]
+        self, observation: Any, previous_action: Tensor, episode_start: Tensor, memory: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        inputs = observation, previous_action, episode_start, episode_start.long() * 0
+        step = self.agent(*inputs, self.deterministic, memory)
+        return step["action"], step["memory"]
+
+
 def _example(space: Space) -> Any:
     if space.parts:
         return space.nest({key: _example(part) for key, part in space.parts.items()})
@@ -40,7 +49,8 @@ def export_policy(
 ) -> None:
     """Write a .pt2 (torch.export) or .onnx file, with the normaliser and the mediator inside.
 
-    It maps batches of (observation, previous_action, episode_start) to actions.
+    It maps batches of (observation, previous_action, episode_start) to actions. A policy that plans
+    also takes a memory, which starts as zeros, and returns the next one after the actions.
 
     Args:
         style: The one that it plays: by default the policy's pinned one, or else its commonest.
@@ -56,14 +66,16 @@ def export_policy(
     check_style(blueprint, style)
     refuse_existing(path)
     deterministic = not blueprint.samples if deterministic is None else deterministic
-    model = _Player(copy.deepcopy(policy.agents[0]), style, deterministic)
+    agent = copy.deepcopy(policy.agents[0])
+    memories = [torch.zeros(2, agent.memory_size)] if agent.memory_size else []
+    model = (_Planner if memories else _Player)(agent, style, deterministic)
     model.cpu().eval().requires_grad_(False)
     model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     inputs = _example(blueprint.observations), _example(blueprint.actions), torch.ones(2).bool()
     batch = {0: torch.export.Dim("batch")}
     space = blueprint.observations
-    shapes = space.nest(dict.fromkeys(space.parts, batch)) or batch, batch, batch
-    program = torch.export.export(model, inputs, dynamic_shapes=shapes)
+    shapes = space.nest(dict.fromkeys(space.parts, batch)) or batch, *[batch] * (2 + len(memories))
+    program = torch.export.export(model, (*inputs, *memories), dynamic_shapes=shapes)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".pt2":
         torch.export.save(program, path)
@@ -72,8 +84,8 @@ def export_policy(
     torch.onnx.export(
         program,
         f=path,
-        input_names=[*names, "previous_action", "episode_start"],
-        output_names=["action"],
+        input_names=[*names, "previous_action", "episode_start", *["memory"] * len(memories)],
+        output_names=["action", *["next_memory"] * len(memories)],
         external_data=False,
         verbose=False,
     )

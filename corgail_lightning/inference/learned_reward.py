@@ -63,11 +63,13 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         members, self._weights = stored_queue(checkpoint, "discriminator")
         with torch.random.fork_rng(devices=[]):
             kind = DISCRIMINATORS[settings.model]
-            self._queue = [kind(blueprint, saved["demos_have_actions"]) for _ in members]
+            sees_actions = saved["demos_have_actions"] and not settings.states_only
+            self._queue = [kind(blueprint, sees_actions) for _ in members]
         for discriminator, state in zip(self._queue, members, strict=True):
             discriminator.load_state_dict(state)
         rate = saved["demo_termination_rate"] if saved["demos_have_endings"] else None
-        self._pay = Payment(settings, options.get("sac", options["ppo"])["gamma"], rate)
+        learner = "plan" if blueprint.plan_steps else "sac" if "sac" in options else "ppo"
+        self._pay = Payment(settings, options[learner]["gamma"], rate)
         self._pay.load_state_dict(weights_under(checkpoint, "payment."))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:

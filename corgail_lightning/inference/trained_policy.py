@@ -12,6 +12,7 @@ from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.stacking import push_history, start_history
 from corgail_lightning.networks.agent import Agent, Blueprint, Style
+from corgail_lightning.networks.planning_agent import make_agent
 from corgail_lightning.storage.checkpoints import (
     ENTRY,
     read_checkpoint,
@@ -20,8 +21,8 @@ from corgail_lightning.storage.checkpoints import (
 )
 
 Observation = ArrayLike | Mapping[str, ArrayLike]
-# For each environment: the previous action, the member of a mixture that plays, the frames and
-# the style.
+# For each environment: the previous action, the member of a mixture that plays, the frames, the
+# style, and the memory that holds a plan.
 State = tuple[np.ndarray, ...]
 
 
@@ -70,12 +71,13 @@ class TrainedPolicy:
             frames = space.frames if space.frames > 1 else 0
             previous = np.zeros((len(batch), *actions.shape), actions.dtype)
             zeros = np.zeros(len(batch), np.int64)
-            state = previous, zeros, start_history(batch, frames), zeros
+            memory = np.zeros((len(batch), self.agents[0].memory_size), np.float32)
+            state = previous, zeros, start_history(batch, frames), zeros, memory
         if len(state[0]) != len(batch):
             raise UserError(f"state is for {len(state[0])} environments, not {len(batch)}.")
         if episode_start is not None:
             first |= np.asarray(episode_start, dtype=bool)
-        previous, members, history, styles = state
+        previous, members, history, styles, memory = state
         if space.frames > 1:
             batch = history = push_history(history, batch, first)
         if (style := self.style if style is None else style) is not None:
@@ -85,16 +87,18 @@ class TrainedPolicy:
             held, starting = _tensors(self.agents[0], styles, first)
             styles = self.agents[0].hold_style(held, starting, bool(deterministic)).cpu().numpy()
         deterministic = not self.samples if deterministic is None else deterministic
-        inputs = batch, previous, first, styles
+        inputs = batch, previous, first, styles, memory
         if len(self.agents) == 1:
-            action = _act(self.agents[0], inputs, deterministic)
+            action, memory = _act(self.agents[0], inputs, deterministic)
         else:
             drawn = torch.multinomial(self.weights, len(batch), replacement=True).numpy()
             members, action = np.where(first, drawn, members), np.empty_like(previous)
+            memory = np.empty_like(memory)
             for member in np.unique(members):
                 rows = members == member
-                action[rows] = _act(self.agents[member], [x[rows] for x in inputs], deterministic)
-        return action[0] if single else action, (action.copy(), members, history, styles)
+                own = [each[rows] for each in inputs]
+                action[rows], memory[rows] = _act(self.agents[member], own, deterministic)
+        return action[0] if single else action, (action.copy(), members, history, styles, memory)
 
 
 def _as_batch(observation: Observation, space: Space) -> tuple[np.ndarray, bool]:
@@ -123,8 +127,15 @@ def _tensors(agent: Agent, *arrays: np.ndarray) -> list[torch.Tensor]:
     return [torch.as_tensor(array, device=device) for array in arrays]
 
 
-def _act(agent: Agent, inputs: Sequence[np.ndarray], deterministic: bool) -> np.ndarray:
-    return agent(*_tensors(agent, *inputs), deterministic)["action"].cpu().numpy()
+def _act(
+    agent: Agent, inputs: Sequence[np.ndarray], deterministic: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The actions and the memory, which is the last of the `inputs`."""
+    *seen, memory = _tensors(agent, *inputs)
+    step = agent(*seen, deterministic, memory)
+    return step["action"].cpu().numpy(), step[
+        "memory"
+    ].cpu().numpy() if "memory" in step else inputs[-1]
 
 
 def check_style(blueprint: Blueprint, style: int) -> None:
@@ -177,7 +188,7 @@ def policy_from_checkpoint(
         members, weights = members[:1], [1.0]
     blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"], encoder)
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random state alone.
-        agents = [Agent(blueprint) for _ in members]
+        agents = [make_agent(blueprint) for _ in members]
     for agent, state in zip(agents, members, strict=True):
         agent.load_state_dict(state)
     return TrainedPolicy(agents, weights)

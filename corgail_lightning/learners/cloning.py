@@ -8,9 +8,7 @@ from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, chunks, join
 from corgail_lightning.experience.demo_source import DemoSource
-from corgail_lightning.experience.source import Rollout
 from corgail_lightning.experience.task import Task
-from corgail_lightning.learners.learner import Learner, RewardFunction
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runtime.descent import Objective
 from corgail_lightning.runtime.turn import Turn
@@ -69,12 +67,3 @@ def held_out_losses(agent: Agent, demos: DemoSource) -> dict[str, float]:
     parts = [{"best": torch.stack([measure(p, s) for s in styles]).amin(0)} for p in chunks(steps)]
     loss, error = join(parts)["best"].mean(0).tolist()
     return {"held_out/cloning_loss": loss, "held_out/action_error": error}
-
-
-class Cloning(Learner):
-    collects = needs_reward = False
-
-    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
-        assert self.task.demos is not None
-        clone(self.task, self.task.demos.sample_decisions, turn)
-        return {}

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.batch import Batch
+from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.source import Rollout, Source
 from corgail_lightning.experience.task import Task
+from corgail_lightning.learners.cloning import clone, held_out_losses
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runtime.turn import Player, Turn
 
@@ -33,6 +35,15 @@ class Learner(nn.Module):
         ppo = self.task.settings.ppo
         return {"policy": Player(self.task.agent.policy, ppo.lr, ppo.lr_decay, ppo.max_grad_norm)}
 
+    def warm_up(self, turn: Turn, progress: float) -> None:
+        """One of `cloning.warm_rounds`, when `progress` of them are done."""
+        assert self.task.demos is not None
+        clone(self.task, self.task.demos.sample_decisions, turn)
+
+    def held_out_losses(self, demos: DemoSource) -> dict[str, float]:
+        """How well the policy predicts these demonstrations."""
+        return held_out_losses(self.task.agent, demos)
+
     @property
     def behaviour(self) -> Agent:
         """The agent that collects the experience."""
@@ -45,6 +56,14 @@ class Learner(nn.Module):
     def utilities(self, agents: Sequence[Agent], steps: Batch) -> Tensor:
         """u_pi of Alg. 3: each policy's utility, [policies, steps]. By default, its likelihood."""
         return log_likelihoods(agents, steps)
+
+
+class Cloning(Learner):
+    collects = needs_reward = False
+
+    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
+        self.warm_up(turn, turn.progress)
+        return {}
 
 
 @torch.no_grad()

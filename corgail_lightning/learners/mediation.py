@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch
+from corgail_lightning.networks.actions import squashed_log_density
 from corgail_lightning.networks.agent import Agent
-from corgail_lightning.networks.mediator import code_log_density, draw_latent
+from corgail_lightning.networks.mediator import draw_latent
 
 
 def mediator_loss(
@@ -25,8 +26,8 @@ def mediator_loss(
     shifted = reward - reward[0]  # A constant must give zeros, not rounding errors to scale up.
     centred = shifted - average(shifted)
     advantage = centred / (average(centred.square()).sqrt() + 1e-6)
-    log_likelihood = code_log_density(steps["latent"], mean, log_std)
-    entropy = -average(code_log_density(draw_latent(mean, log_std), mean, log_std))
+    log_likelihood = squashed_log_density(steps["latent"], mean, log_std)
+    entropy = -average(squashed_log_density(draw_latent(mean, log_std), mean, log_std))
     loss = -average(log_likelihood * advantage) - entropy_weight * entropy
     return loss, {
         "mediator/reward": average(reward),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch
-from corgail_lightning.networks.actions import ActionCodec
+from corgail_lightning.networks.actions import ActionCodec, Gaussian
 from corgail_lightning.networks.critics import TwinCritics
 from corgail_lightning.networks.policy import Policy
 
@@ -43,7 +43,7 @@ def imitation_error(policy: Policy, outputs: Tensor, action: Tensor) -> Tensor:
     wanted = policy.codec.to_sample(action)
     if policy.codec.space.discrete:
         return -policy.distribution.log_prob(outputs, wanted).mean()
-    return (outputs - wanted).square().sum(-1).mean()
+    return (policy.distribution.sample(outputs, True) - wanted).square().sum(-1).mean()
 
 
 def cloning_loss(policy: Policy, expert: Batch) -> tuple[Tensor, Batch]:
@@ -68,7 +68,7 @@ def actor_loss(
     drift = (proposal(policy, outputs, True) - steps["cloned"]).square().sum(-1).mean()
     loss = -value - entropy_weight * entropy + anchor_weight * drift
     metrics = {"policy/value": value, "policy/entropy": entropy}
-    if not policy.codec.space.discrete:  # Past its range, nothing else would stop a mean.
+    if type(policy.distribution) is Gaussian:  # Past its range, nothing else would stop a mean.
         loss = loss + (outputs.abs() - 1).relu().square().sum(-1).mean()
     if cloning_weight:
         error = imitation_error(policy, outputs[:shown], steps["action"][:shown])

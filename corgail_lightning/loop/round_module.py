@@ -21,7 +21,6 @@ from corgail_lightning.experience.source import Rollout
 from corgail_lightning.experience.task import Task
 from corgail_lightning.inference.distance_meter import DistanceMeter
 from corgail_lightning.inference.trained_policy import TrainedPolicy
-from corgail_lightning.learners.cloning import clone
 from corgail_lightning.learners.learner import Learner
 from corgail_lightning.learners.mediation import mediator_loss
 from corgail_lightning.maths.utilities import Utilities
@@ -71,9 +70,9 @@ class RoundModule(LightningModule):
         learner, reward, phase = self.learner, self.reward, self.stopwatch.phase
         with self._turn() as turn:
             if self.warming_up:
-                assert self.task.demos is not None
                 with phase("policy"):
-                    return clone(self.task, self.task.demos.sample_decisions, turn)
+                    progress = (self.round - 1) / self.settings.cloning.warm_rounds
+                    return learner.warm_up(turn, progress)
             if reward is None:
                 with phase("policy"):
                     learner.update(rollout, _unpaid, turn)

@@ -16,3 +16,11 @@ def n_step_returns(
     """
     discounts = gamma ** torch.arange(rewards.shape[1], device=rewards.device)
     return (rewards * reached * discounts).sum(1), gamma ** reached.sum(1) * ~terminated
+
+
+def plan_returns(
+    reward: Tensor, length: Tensor, terminated: Tensor, value_after: Tensor, gamma: float
+) -> Tensor:
+    """Each of a plan's steps earns its last one's `reward`, as do all after a termination."""
+    discount = (gamma**length).masked_fill(terminated, 0.0)
+    return (1 - discount) * reward / (1 - gamma) + discount * value_after

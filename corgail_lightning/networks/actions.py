@@ -16,10 +16,20 @@ from corgail_lightning.core.spaces import Space
 from corgail_lightning.networks.normaliser import one_hot
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+SQUASHED_LIMIT = 0.999  # A demonstrated action may lie on its bound, where atanh is infinite.
 
 
 def gaussian_log_density(value: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
     return (-0.5 * ((value - mean) / log_std.exp()).square() - log_std - HALF_LOG_TWO_PI).sum(-1)
+
+
+def _log_tanh_slope(draw: Tensor) -> Tensor:
+    return (2 * (math.log(2) - draw - nn.functional.softplus(-2 * draw))).sum(-1)
+
+
+def squashed_log_density(draw: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """Of tanh(draw), by change of variables (Haarnoja et al. 2018, Eq. 21)."""
+    return gaussian_log_density(draw, mean, log_std) - _log_tanh_slope(draw)
 
 
 class ActionCodec(nn.Module):
@@ -123,7 +133,26 @@ class Gaussian(nn.Module):
         return (self.log_std + (0.5 + HALF_LOG_TWO_PI)).sum()
 
 
-def make_distribution(space: Space, log_std: float) -> Categorical | MultiCategorical | Gaussian:
+class SquashedGaussian(Gaussian):
+    """A sample is the tanh of a draw, so noise does not pull an action back from its bound."""
+
+    def sample(self, outputs: Tensor, deterministic: bool) -> Tensor:
+        return super().sample(outputs, deterministic).tanh()
+
+    def log_prob(self, outputs: Tensor, sample: Tensor) -> Tensor:
+        draw = sample.clamp(-SQUASHED_LIMIT, SQUASHED_LIMIT).atanh()
+        return squashed_log_density(draw, outputs, self.log_std)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Estimated from one draw for each state."""
+        return super().entropy(outputs) + _log_tanh_slope(super().sample(outputs, False)).mean()
+
+
+def make_distribution(
+    space: Space, log_std: float, squash: bool = False
+) -> Categorical | MultiCategorical | Gaussian:
     if space.counts:
         return MultiCategorical(space.counts)
-    return Categorical() if space.choices else Gaussian(space.size, log_std)
+    if space.choices:
+        return Categorical()
+    return (SquashedGaussian if squash else Gaussian)(space.size, log_std)

@@ -48,6 +48,8 @@ class Blueprint:
     Args:
         samples: Whether the policy's own way of playing is to sample, or to take the likeliest
             action. Version 3 checkpoints have None: `predict` samples, and an export does not.
+        plan_steps: The actions in a plan, or 0 for a policy that decides at every step.
+        candidates: The codes that the mediator chooses from, for each plan.
         restored: The weights will come from a checkpoint, so pretrained ones are not fetched.
     """
 
@@ -57,6 +59,8 @@ class Blueprint:
     network: NetworkSettings
     styles: tuple[Style, ...] = ()
     samples: bool | None = None
+    plan_steps: int = 0
+    candidates: int = 1
     restored: bool = field(default=False, compare=False)
 
     @classmethod
@@ -101,6 +105,8 @@ class Blueprint:
             network if encoder is None else replace(network, encoder=encoder),
             tuple(Style(**style) for style in saved["styles"]),
             saved.get("samples"),
+            saved.get("plan_steps", 0),
+            saved.get("candidates", 1),
             restored=True,
         )
 
@@ -109,19 +115,24 @@ class Agent(nn.Module):
     """A code has two parts: the *style*, held through an episode, and one drawn at each step."""
 
     style_logits: Tensor
+    memory_size = 0  # Floats that `forward` hands from one step to the next.
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint = blueprint
         actions, size, held = blueprint.actions, blueprint.code_size, blueprint.style_size
-        self.policy = Policy(
-            blueprint.observations, actions, held, size, blueprint.network, blueprint.restored
-        )
+        self.policy = self.make_policy()
         self.mediator = Mediator(self.policy.feature_size, actions.size, size) if size else None
         shares = torch.tensor([style.share for style in blueprint.styles[:held]])
         self.register_buffer("style_logits", shares.log(), persistent=False)
         ranges = [style.ranges for style in blueprint.styles]
         self.guard = StyleGuard(blueprint.observations, ranges) if any(ranges) else None
+
+    def make_policy(self) -> Policy:
+        of = self.blueprint
+        return Policy(
+            of.observations, of.actions, of.style_size, of.code_size, of.network, of.restored
+        )
 
     def hold_style(self, style: Tensor, first: Tensor, deterministic: bool = False) -> Tensor:
         """The mediator's memory. A new episode draws a style, in the demonstrations' shares."""
@@ -156,6 +167,7 @@ class Agent(nn.Module):
         first: Tensor,
         style: Tensor,
         deterministic: bool = False,
+        memory: Tensor | None = None,
     ) -> Batch:
         """One step of Alg. 1: the mediator's code, then the policy's action."""
         inputs = self.policy.normaliser(observation)

@@ -1,12 +1,9 @@
 """The mediator M(c | s, previous a): a tanh-Gaussian over codes in [-1, 1]^C."""
 
-import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
-from corgail_lightning.networks.actions import gaussian_log_density
 from corgail_lightning.networks.encoders import mlp
 
 HIDDEN = (64,)
@@ -29,9 +26,3 @@ class Mediator(nn.Module):
 
 def draw_latent(mean: Tensor, log_std: Tensor) -> Tensor:
     return torch.addcmul(mean, torch.randn_like(mean), log_std.exp())
-
-
-def code_log_density(latent: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """log M(tanh(latent)), by change of variables."""
-    log_tanh_slope = 2 * (math.log(2) - latent - softplus(-2 * latent))
-    return gaussian_log_density(latent, mean, log_std) - log_tanh_slope.sum(-1)

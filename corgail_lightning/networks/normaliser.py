@@ -78,6 +78,11 @@ class Normaliser(nn.Module):
             std, mean = torch.std_mean(values, dim=0, correction=0)
             part.set_statistics(mean, std)
 
+    def widen(self, observations: Tensor) -> None:
+        """Raise each scale to the root mean square of how far these lie from the mean."""
+        for part, values in self.scaled_parts(observations):
+            part.std.copy_(part.std.maximum((values - part.mean).square().mean(0).sqrt()))
+
     def _z_scores(self, values: Tensor) -> Tensor:
         if self.space.dtype == "float64":
             centred = (values - self.mean).float() - self.mean_rest

@@ -9,7 +9,13 @@ from corgail_lightning.networks.encoders import in_style, make_encoder, mlp
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.settings import NetworkSettings
 
-ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh}
+
+class NormedSiLU(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return nn.functional.silu(nn.functional.layer_norm(inputs, inputs.shape[-1:]))
+
+
+ACTIVATIONS = {"silu": nn.SiLU, "tanh": nn.Tanh, "normed_silu": NormedSiLU}
 
 
 class Policy(nn.Module):
@@ -30,11 +36,15 @@ class Policy(nn.Module):
         self.encoder, self.feature_size = make_encoder(
             observations, settings, style_size or 1, restored
         )
+        self.style_size = style_size
+        self.make_heads(code_size, settings)
+
+    def make_heads(self, code_size: int, settings: NetworkSettings) -> None:
         hidden, activation = settings.hidden, ACTIVATIONS[settings.activation]
-        self.style_size, width = style_size, self.feature_size + style_size
+        actions, width = self.codec.space, self.feature_size + self.style_size
         self.actor = mlp(width + code_size, hidden, actions.size, 0.01, activation)
         self.critic = mlp(width, hidden, 1, 1.0, activation)
-        self.distribution = make_distribution(actions, settings.log_std)
+        self.distribution = make_distribution(actions, settings.log_std, settings.squash)
 
     def features(self, observation: Tensor) -> Tensor:
         return self.encoder(self.normaliser(observation)).float()

@@ -20,6 +20,7 @@ class NetworkSettings:
         log_std: Initial log standard deviation of continuous actions, whose range is -1 to 1.
         frame_stack: How many of the latest observations the networks see.
         freeze_encoder: Leave the encoder's weights as they start.
+        squash: Bring continuous actions into range with tanh, and not by clipping.
     """
 
     encoder: Any = choice("flat", "whitened", "nature", "compact", "impala")
@@ -27,5 +28,6 @@ class NetworkSettings:
     hidden: list[Whole] = number(1)
     log_std: float = number(-10, 3)
     frame_stack: Whole = number(1)
-    activation: Literal["silu", "tanh"] = choice()
+    activation: Literal["silu", "tanh", "normed_silu"] = choice()
     freeze_encoder: bool = choice()
+    squash: bool = choice()

@@ -53,7 +53,8 @@ class Game(Reward):
         self.settings = settings if demos.knows_endings else replace(settings, ending_weight=0.0)
         self._loss = LOSSES.get(settings.loss) or import_named(settings.loss, "discriminator.loss")
         kind = DISCRIMINATORS[settings.model]
-        self.discriminator: Discriminator = kind(task.agent.blueprint, demos.has_actions)
+        sees_actions = demos.has_actions and not settings.states_only
+        self.discriminator: Discriminator = kind(task.agent.blueprint, sees_actions)
         self.discriminator.normaliser.load_state_dict(policy.normaliser.state_dict())
         if isinstance(self.discriminator.encoder, Whitening) and task.whitening is not None:
             self.discriminator.encoder.load_state_dict(task.whitening.state_dict())

@@ -1,6 +1,6 @@
 """What a learner or a reward may do in a round, on any number of devices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from pytorch_lightning import Trainer
@@ -25,7 +25,7 @@ class Player:
     lr: float
     lr_decay: float = 0.0
     max_grad_norm: float = 0.0
-    optimiser: type[Optimizer] | None = None
+    optimiser: Callable[..., Optimizer] | None = None
 
     def learning_rate(self, progress: float) -> float:
         return self.lr * (min(1.0, (1 - progress) / self.lr_decay) if self.lr_decay else 1.0)

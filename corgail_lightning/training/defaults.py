@@ -15,8 +15,10 @@ from corgail_lightning.training.off_policy import (
     OFF_POLICY_WITH_ACTIONS,
     STATES_ALONE,
     WIDE,
+    WIDE_WITH_ACTIONS,
 )
-from corgail_lightning.training.recipes import ON_EITHER_LEARNER, RECIPES, TWO_PLAYERS, Recipe
+from corgail_lightning.training.planning import plan_defaults
+from corgail_lightning.training.recipes import ON_ANY_LEARNER, RECIPES, TWO_PLAYERS, Recipe
 
 VECTORS: Table = {
     "run": {"total_steps": 600_000},
@@ -29,6 +31,7 @@ VECTORS: Table = {
         "frame_stack": 1,
         "activation": "silu",
         "freeze_encoder": False,
+        "squash": False,
     },
     "ppo": {
         "lr": 1e-3,
@@ -43,6 +46,7 @@ VECTORS: Table = {
         "max_grad_norm": 0.5,
     },
     "sac": {},
+    "plan": {},
     "cloning": {"weight": 0.0, "warm_rounds": 0},
     "discriminator": {
         "model": "network",
@@ -64,6 +68,8 @@ VECTORS: Table = {
         "ending_weight": 2.0,
         "standardise": True,
         "bounded": False,
+        "states_only": False,
+        "goal_share": 0.0,
     },
     "mediator": {
         "styles": 0,
@@ -161,6 +167,7 @@ class Traits:
         mixed: The demonstrations show several styles.
         batch: The number of environments, if the user's batched environment fixes it.
         lockstep: The length of its episodes, if they all begin together and cannot be staggered.
+        played_share: How much of the time limit a demonstration takes; 0 if there is none.
     """
 
     images: bool = False
@@ -172,6 +179,8 @@ class Traits:
     own_encoder: bool = False
     batch: int | None = None
     lockstep: int | None = None
+    demo_steps: int = 0
+    played_share: float = 0.0
 
     @classmethod
     def of(
@@ -194,6 +203,8 @@ class Traits:
             not isinstance(encoder, str) or ":" in encoder,
             None if env is None else env.fixed_size,
             (env.time_limit or env.typical_length) if env and env.lockstep else None,
+            0 if demos is None else demos.steps,
+            float(demos.lengths.mean()) / env.time_limit if demos and env and env.time_limit else 0,
         )
 
 
@@ -205,17 +216,27 @@ def suits_off_policy(traits: Traits, actions: Space, chosen: Table) -> bool:
     return joints >= FEWEST_JOINTS and plain and few_envs
 
 
-def trained_by_ppo(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> bool:
-    """Whether `derived` records a PPO run on this environment, whose config must repeat it."""
+def earlier_learner(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> str | None:
+    """That of the run which `derived` records, if its config is being repeated on the same task."""
     earlier = derived.get("basis", {})
-    same = earlier.get("algorithm") in ON_EITHER_LEARNER and earlier.get("env") == basis.get("env")
-    return same and "sac" not in derived
+    if earlier.get("algorithm") not in (*ON_ANY_LEARNER, "bc") or earlier.get("env") != basis.get(
+        "env"
+    ):
+        return None
+    if earlier["algorithm"] == "bc" != basis["algorithm"]:
+        return None
+    return next((name for name in ("plan", "sac") if name in derived), "ppo")
 
 
 def defaults_for(recipe: Recipe, traits: Traits) -> Table:
-    if recipe.off_policy:
+    if recipe.plans:
+        game = recipe.reward is not None
+        layers = plan_defaults(traits.images, traits.demo_steps, traits.played_share, game)
+        layers += [{"plan": {"candidates": 1}}] * ("mediator" in recipe.defaults)
+    elif recipe.off_policy:
         layers = [OFF_POLICY, *[OFF_POLICY_WITH_ACTIONS] * traits.has_actions]
-        layers += [WIDE if traits.wide else WHITENED, *[STATES_ALONE] * (not traits.has_actions)]
+        layers += [WIDE, *[WIDE_WITH_ACTIONS] * traits.has_actions] if traits.wide else [WHITENED]
+        layers += [STATES_ALONE] * (not traits.has_actions)
     elif traits.images:
         layers = [IMAGES]
         layers += [IMAGES_IN_A_DICT] * traits.in_a_dict + [OWN_IMAGE_ENCODER] * traits.own_encoder
@@ -231,7 +252,7 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     }
     if traits.batch:
         _fit_to_batch(table, traits.batch)
-    if traits.lockstep and not recipe.off_policy:
+    if traits.lockstep and not (recipe.off_policy or recipe.plans):
         # A shorter round would see only one phase of the task.
         steps = table["rollout"]["steps"]
         if steps < traits.lockstep <= MOST_LOCKSTEP_GROWTH * steps:

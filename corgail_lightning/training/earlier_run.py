@@ -33,13 +33,22 @@ class EarlierRun:
                 )
         policy = policy_from_checkpoint(checkpoint, encoder=chosen.get("encoder"))
         self._agent = policy.agents[0]
+        self.plan_steps = policy.blueprint.plan_steps
         check_spaces(policy.blueprint, data.observations, data.actions)
         settings = asdict(replace(policy.blueprint.network, encoder=None))
         settings["encoder"] = policy.blueprint.network.encoder
+        settings["squash"] = bool(settings["squash"])  # Version 3 has none.
+        if self.plan_steps:
+            del settings["log_std"], settings["squash"]  # Plans use neither.
         choices.chosen["network"] = {k: v for k, v in settings.items() if v is not None} | chosen
 
     def adapt(self, blueprint: Blueprint) -> Blueprint:
         earlier = self._agent.blueprint
+        if blueprint.plan_steps != earlier.plan_steps:
+            raise UserError(
+                f"plan.steps is {blueprint.plan_steps}, but the run to start from has "
+                f"{earlier.plan_steps}. With start_from, leave the learner and its options unset."
+            )
         scales = {"centre": earlier.actions.centre, "radius": earlier.actions.radius}
         bounds = {"low": earlier.actions.low, "high": earlier.actions.high}
         # With no scales of its own, the earlier run was scaled by its bounds.
@@ -51,6 +60,9 @@ class EarlierRun:
 
     def hand_over(self, agent: Agent) -> None:
         """On the same demonstrations, each style goes on from the one with most of its episodes."""
+        if self.plan_steps:
+            agent.load_state_dict(self._agent.state_dict())
+            return
         earlier = [set(style.episodes) for style in self._agent.blueprint.styles] or [set()]
         sources = [
             max(range(len(earlier)), key=lambda n: len(earlier[n].intersection(style.episodes)))

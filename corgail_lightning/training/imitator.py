@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from corgail_lightning.core.settings import (
     EvaluationSettings,
     GameSettings,
     MediatorSettings,
+    PlanSettings,
     PPOSettings,
     RolloutSettings,
     SACSettings,
@@ -31,7 +31,6 @@ from corgail_lightning.inference.distance_meter import DistanceMeter
 from corgail_lightning.inference.evaluation import record
 from corgail_lightning.inference.recording import labeller
 from corgail_lightning.networks.agent import Blueprint
-from corgail_lightning.networks.encoders import Whitening
 from corgail_lightning.networks.settings import NetworkSettings
 from corgail_lightning.storage.checkpoints import ENTRY, weights_under
 from corgail_lightning.training.choices import Choices
@@ -41,18 +40,18 @@ from corgail_lightning.training.defaults import (
     Traits,
     basis_of,
     defaults_for,
+    earlier_learner,
     suits_off_policy,
-    trained_by_ppo,
 )
 from corgail_lightning.training.earlier_run import EarlierRun
-from corgail_lightning.training.recipes import ON_EITHER_LEARNER, check_groups, recipe_for
+from corgail_lightning.training.input_scales import fit_inputs, judges_whitening
+from corgail_lightning.training.intent import follows_plans
+from corgail_lightning.training.planning import check_plans, unread_option
+from corgail_lightning.training.recipes import ON_ANY_LEARNER, check_groups, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
 
 RECORDED_EPISODES = 20
-WHITENING_SAMPLE = 2**16
-# Whitening shows small departures to the networks that judge, but a policy would lean on accidents.
-POLICY_DOUBT, JUDGES_DOUBT = 1.0, 0.1
 
 
 class CorGAILModule(StoredModule):
@@ -72,8 +71,8 @@ class CorGAILModule(StoredModule):
         run_dir: Where results go. By default, a new folder under runs/.
         compile: Compile acting and the updates. By default, only where the run will repay it.
         wrappers: Gymnasium wrappers, innermost first.
-        learner: `ppo`, `sac`, or your own `Learner`, in place of the algorithm's. Unset, it
-            follows from the task, or from which of the two has options given.
+        learner: `ppo`, `sac`, `plan`, or your own `Learner`, in place of the algorithm's. Unset, it
+            follows from the task, or from which of them has options given.
         reward: `game`, or your own `Reward`, in place of the algorithm's.
         demonstrator: A function or a model that can be asked for actions. `dagger` needs one.
             Without `demos`, some of its episodes are recorded.
@@ -106,6 +105,7 @@ class CorGAILModule(StoredModule):
         wrappers: list[Any] | None = None,
         learner: str | Callable | None = None,
         sac: SACSettings = SACSettings(),
+        plan: PlanSettings = PlanSettings(),
         reward: str | Callable | None = None,
         demonstrator: Any = None,
         start_from: str | os.PathLike | None = None,
@@ -115,15 +115,18 @@ class CorGAILModule(StoredModule):
     ) -> None:
         groups = {"rollout": rollout, "network": network, "ppo": ppo, "cloning": cloning}
         groups |= {"discriminator": discriminator, "mediator": mediator, "game": game}
-        choices = Choices({**groups, "sac": sac, "evaluation": evaluation}, total_steps, derived)
+        groups |= {"sac": sac, "plan": plan, "evaluation": evaluation}
+        choices = Choices(groups, total_steps, derived)
         super().__init__(choices, run_dir, compile)
         self.algorithm = algorithm or ("bc" if env is None else "corgail")
-        implied = "sac" if choices.chosen["sac"] else None
+        plans = choices.chosen["plan"] and choices.chosen["plan"].get("steps") != 0
+        implied = "plan" if plans else "sac" if choices.chosen["sac"] else None
         self.recipe = recipe_for(self.algorithm, learner or implied, reward)
         check_groups(self.recipe, choices.chosen)
         self.env = _environment(env, env_kwargs, wrappers, self.algorithm)
         if hasattr(demos, "predict") and demonstrator is None:
             demos, demonstrator = None, demos
+        self._task_decides = not (learner or implied or reward or choices.chosen["ppo"])
         self._options = {
             "algorithm": str(self.algorithm),
             "learner": learner and name_of(learner),
@@ -141,7 +144,7 @@ class CorGAILModule(StoredModule):
         self._earlier = (
             None if start_from is None else EarlierRun(start_from, self.dataset, choices)
         )
-        blueprint = self._plan(derived or {})
+        blueprint = self._design(derived or {})
         self.seed = int(torch.randint(2**30, ()))
         self.build(blueprint)
         if self._earlier is not None:
@@ -169,11 +172,16 @@ class CorGAILModule(StoredModule):
         if self.env is not None:
             self.env.typical_length = int(self.dataset.demos.lengths.max())
 
-    def _plan(self, derived: dict[str, Any]) -> Blueprint:
+    def _design(self, derived: dict[str, Any]) -> Blueprint:
         """Derive what the user left unset from the spaces and the data."""
         data, choices = self.dataset, self.choices
+        task = {**self._options, **(self.env.to_dict() if self.env else {})}
+        self._basis = basis_of(task, data.fingerprint)
+        learner = earlier_learner(derived, self._basis)
+        if plans := self._plans(learner):
+            learner = "plan"
         asked = choices.chosen["mediator"].get("styles", 0)
-        searched = asked > 1 or not data.observations.has_images
+        searched = not plans and (asked > 1 or not data.observations.has_images)
         training = self.demos if searched else data.outline()
         labels = np.zeros(len(training), np.int64)
         if searched:
@@ -182,10 +190,10 @@ class CorGAILModule(StoredModule):
         self._traits = Traits.of(
             data.observations, self.env, choices.chosen, training, bool(labels.any())
         )
-        task = {**self._options, **(self.env.to_dict() if self.env else {})}
-        self._basis = basis_of(task, data.fingerprint)
-        suited = suits_off_policy(self._traits, data.actions, choices.chosen)
-        self._derive(suited and not trained_by_ppo(derived, self._basis))
+        if not plans and learner != "ppo":
+            suited = suits_off_policy(self._traits, data.actions, choices.chosen)
+            learner = "sac" if suited else "ppo"
+        self._derive(str(learner))
         mediator = choices.settings.mediator
         styles = describe_styles(training, labels, mediator, data.training, data.observations)
         blueprint = Blueprint.for_task(
@@ -196,15 +204,33 @@ class CorGAILModule(StoredModule):
             styles,
             training.actions,
         )
+        blueprint = replace(blueprint, plan_steps=choices.settings.plan.steps or 0)
         return blueprint if self._earlier is None else self._earlier.adapt(blueprint)
 
-    def _derive(self, off_policy: bool) -> None:
-        """`off_policy` settles the learner, unless the options do."""
+    def _plans(self, earlier: str | None) -> bool:
+        """Whether the policy makes plans. `earlier` is the learner of a config that is repeated."""
+        chosen = self.choices.chosen
+        if not self._task_decides or self.algorithm not in (*ON_ANY_LEARNER, "bc"):
+            return self.recipe.plans
+        if chosen["plan"] or unread_option(chosen):
+            return False
+        if self._earlier is not None:
+            return bool(self._earlier.plan_steps)
+        return earlier in (None, "plan") and follows_plans(self.dataset)
+
+    def _derive(self, learner: str) -> None:
+        """Take this `learner`, unless the options or the algorithm settle it."""
         options, chosen = self._options, self.choices.chosen
-        given = options["learner"] or options["reward"] or chosen["ppo"] or chosen["sac"]
-        if self.algorithm in ON_EITHER_LEARNER and not given:
-            self.recipe = recipe_for(self.algorithm, "sac" if off_policy else "ppo")
+        if self._task_decides and self.algorithm in ON_ANY_LEARNER:
+            self.recipe = recipe_for(self.algorithm, learner)
+        elif self._task_decides and self.algorithm == "bc":
+            self.recipe = recipe_for("bc", "plan" if learner == "plan" else None)
+        if self.recipe.plans:
+            game, continuous = self.recipe.reward is not None, not self.dataset.actions.discrete
+            check_plans(chosen, game, continuous, self._traits.has_actions)
         defaults = defaults_for(self.recipe, self._traits)
+        if self.recipe.plans and self._earlier is not None:
+            defaults["plan"]["steps"] = self._earlier.plan_steps or defaults["plan"]["steps"]
         if self.recipe.off_policy and options["start_from"]:
             defaults["sac"]["cloning_steps"] = 0  # They would overwrite the earlier run's policy.
         if self.recipe.off_policy and not (defaults["sac"] | chosen["sac"])["cloning_steps"]:
@@ -213,13 +239,17 @@ class CorGAILModule(StoredModule):
 
     def continue_from(self, checkpoint: dict[str, Any], same_task: bool = True) -> None:
         """A run keeps its learner, whichever a new one would be given."""
-        self._derive("sac" in checkpoint["hyper_parameters"])
+        plans = checkpoint[ENTRY]["blueprint"].get("plan_steps")
+        self._derive(
+            "plan" if plans else "sac" if "sac" in checkpoint["hyper_parameters"] else "ppo"
+        )
         super().continue_from(checkpoint, same_task)
 
     def prepare_task(self) -> None:
         data, agent, task = self.dataset, self.agent, self.task
         blueprint, settings = agent.blueprint, task.settings
-        task.demos = DemoSource(data.demos, [style.episodes for style in blueprint.styles], agent)
+        groups = [style.episodes for style in blueprint.styles]
+        task.demos = DemoSource(data.demos, groups, agent, settings.discriminator.goal_share)
         clones = self.recipe.reward is None or bool(settings.cloning.warm_rounds)
         clones |= bool(settings.cloning.weight) and not self.recipe.off_policy  # sac guesses them.
         if clones and not task.demos.has_actions:
@@ -238,24 +268,11 @@ class CorGAILModule(StoredModule):
         if self._earlier is not None:
             self._earlier.hand_over(agent)
         elif not blueprint.restored:
-            self._fit_inputs(task.demos)
-        if isinstance(agent.policy.encoder, Whitening):
-            task.whitening = deepcopy(agent.policy.encoder)
-            if self.recipe.off_policy and not blueprint.restored:
-                doubt = JUDGES_DOUBT / len(data.training) ** 2
-                task.whitening.fit(self._inputs_by_style(task.demos), doubt)
+            fit_inputs(task, data, self.env, self.recipe.off_policy)
+        task.whitening = judges_whitening(task, len(data.training), self.recipe.off_policy)
         self.distance_meter = meter.measuring(
             agent.policy.normaliser.state_dict(), data.demos, sets
         )
-
-    def _fit_inputs(self, demos: DemoSource) -> None:
-        policy = self.agent.policy
-        policy.normaliser.fit(self.dataset.sample_of_observations())
-        if isinstance(policy.encoder, Whitening):
-            policy.encoder.fit(self._inputs_by_style(demos), POLICY_DOUBT * self.recipe.off_policy)
-
-    def _inputs_by_style(self, demos: DemoSource) -> list[torch.Tensor]:
-        return list(map(self.agent.policy.normaliser, demos.by_style(WHITENING_SAMPLE)))
 
     def rebuild(self, blueprint: Blueprint, checkpoint: dict[str, Any]) -> None:
         """The split and the styles are the checkpoint's, whatever would be found today."""

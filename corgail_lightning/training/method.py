@@ -76,7 +76,7 @@ class MethodModule(RoundModule):
         """Override it for another optimiser. Its learning rate is set anew in each round."""
         own = self.players()[player]
         if own.optimiser is not None:
-            return own.optimiser(self.weights_of(player), lr=own.lr)  # type: ignore[call-arg]
+            return own.optimiser(self.weights_of(player), lr=own.lr)
         # Fused Adam unscales gradients itself, which would be too late for clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         return torch.optim.Adam(self.weights_of(player), eps=1e-5, fused=fused)

@@ -21,6 +21,7 @@ OFF_POLICY: Table = {
         "critic_rounds": 4,
         "hidden": [128, 128],
         "capacity": 200_000,
+        "scouting_steps": 0,
     },
     "discriminator": {
         "lr": 6e-4,
@@ -51,7 +52,19 @@ STATES_ALONE: Table = {
 # With hundreds of sensors, a clone learns its demonstrations by heart, and the game does the work.
 WIDE: Table = {
     "run": {"total_steps": 200_000},
-    "network": {"hidden": [256, 256], "log_std": -0.7},
-    "sac": {"hidden": [256, 256], "updates_per_step": 0.25, "entropy": 0.005},
+    "network": {"hidden": [256, 256], "log_std": -0.3, "squash": True, "activation": "normed_silu"},
+    "sac": {
+        "hidden": [256, 256],
+        "updates_per_step": 0.25,
+        "entropy": 0.005,
+        "expert_share": 0.125,
+        "return_steps": 3,
+        "gamma": 0.97,
+        "anchor": 0.0,
+        "scouting_steps": 1000,
+    },
     "cloning": {"weight": 0.1},
+    "discriminator": {"steps": 64, "gradient_penalty": 2.0},
+    "game": {"queue_size": 2},
 }
+WIDE_WITH_ACTIONS: Table = {"sac": {"cloning_steps": 500}}

@@ -1,20 +1,22 @@
 """A method is a recipe: a learner, a reward, and the defaults that go with them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import import_named
 from corgail_lightning.core.options import check_part
-from corgail_lightning.learners.cloning import Cloning
 from corgail_lightning.learners.dagger import DAgger
+from corgail_lightning.learners.learner import Cloning
+from corgail_lightning.learners.plan_cloning import PlanCloning
+from corgail_lightning.learners.planning import Planning
 from corgail_lightning.learners.ppo import PPO
 from corgail_lightning.learners.sac import SAC
 from corgail_lightning.rewards.game import Game
 from corgail_lightning.rewards.sqil import SQIL
 from corgail_lightning.storage.configs import Table
 
-LEARNERS: dict[str, Any] = {"ppo": PPO, "sac": SAC}
+LEARNERS: dict[str, Any] = {"ppo": PPO, "sac": SAC, "plan": Planning}
 REWARDS: dict[str, Any] = {"game": Game}
 
 
@@ -35,11 +37,15 @@ class Recipe:
     def off_policy(self) -> bool:
         return isinstance(self.learner, type) and issubclass(self.learner, SAC)
 
+    @property
+    def plans(self) -> bool:
+        return isinstance(self.learner, type) and issubclass(self.learner, PlanCloning)
+
 
 _NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
 TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
 
-ON_EITHER_LEARNER = ("corgail", "no_regret", "wgail", "gail")  # The task decides which.
+ON_ANY_LEARNER = ("corgail", "no_regret", "wgail", "gail")  # The task decides which.
 
 RECIPES = {
     "corgail": Recipe(),
@@ -76,6 +82,10 @@ def recipe_for(algorithm: str, learner: Any = None, reward: Any = None) -> Recip
     if algorithm not in RECIPES:
         raise UserError(f"algorithm is {algorithm!r}; use one of {', '.join(RECIPES)}.")
     recipe = RECIPES[algorithm]
+    if learner == "plan" and algorithm == "bc" and not reward:
+        return replace(recipe, learner=PlanCloning)
+    if learner == "plan" and algorithm not in (*ON_ANY_LEARNER, "kernel"):
+        raise UserError(f"{algorithm} cannot train a policy that plans. Choose another algorithm.")
     if recipe.reward is None and (learner or reward):
         raise UserError(
             f"{algorithm} has its own learner and no reward. Leave `learner` and `reward` unset, "
@@ -92,6 +102,8 @@ def recipe_for(algorithm: str, learner: Any = None, reward: Any = None) -> Recip
 def check_groups(recipe: Recipe, chosen: Table) -> None:
     """One learner's options would do nothing for the other."""
     unused = "ppo" if recipe.off_policy else "sac"
+    if not recipe.plans and chosen["plan"] not in ({}, {"steps": 0}):
+        unused = "plan"
     if option := next(iter(chosen[unused]), None):
         raise UserError(
             f"{unused}.{option} is set, but the learner is not {unused}. Unset it, with any preset "

@@ -19,7 +19,8 @@ from corgail_lightning.envs import EnvSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
 from corgail_lightning.experience.task import Task
 from corgail_lightning.learners.learner import Learner
-from corgail_lightning.networks.agent import Agent, Blueprint, plays_by_sampling
+from corgail_lightning.networks.agent import Blueprint, plays_by_sampling
+from corgail_lightning.networks.planning_agent import make_agent
 from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.storage import checkpoints
 from corgail_lightning.storage.configs import chosen_part
@@ -37,7 +38,7 @@ _SAME_METHOD = (
     *("algorithm", "learner", "reward", "game.queue_size", "discriminator.model"),
     *("mediator.styles", "mediator.shuffle_styles", "mediator.code_size", "evaluation.held_out"),
     *(f"network.{name}" for name in ("encoder", "features", "hidden", "activation")),
-    *("network.frame_stack", "network.freeze_encoder"),
+    *("network.frame_stack", "network.freeze_encoder", "network.squash", "plan.steps"),
 )
 _SAMPLES = {"sampled": True, "likeliest": False}
 
@@ -63,14 +64,16 @@ class StoredModule(MethodModule):
         if self.env is not None:
             _fit_to_rollout(self.env, settings.rollout.num_envs, settings.rollout.workers)
         usual = plays_by_sampling(blueprint.observations, blueprint.actions)
-        samples = _SAMPLES.get(settings.evaluation.actions, usual)
-        self.agent = Agent(replace(blueprint, samples=samples))
+        samples = _SAMPLES.get(settings.evaluation.actions, usual or bool(blueprint.plan_steps))
+        candidates = settings.plan.candidates or 1
+        self.agent = make_agent(replace(blueprint, samples=samples, candidates=candidates))
         self.policies = PolicyQueue(self.agent, settings.game)
         self.task = Task(self.agent, settings, self.policies)
         self.prepare_task()
         self.learner = _made(Learner, self.recipe.learner, self.task)
         paid = self.learner.needs_reward
         self.reward = _made(Reward, self.recipe.reward, self.task) if paid else None
+        self.task.reward_reads = self.reward.reads if self.reward else ()
         if self.reward and (shared := self.learner.players().keys() & self.reward.players().keys()):
             raise UserError(f"The learner and the reward both have a player {shared.pop()!r}.")
 

@@ -112,3 +112,33 @@ def test_terminations_are_worked_out_from_the_time_limit(lengths, claimed, limit
 
 def test_one_step_is_enough():
     assert check(Counter, load_demos(([[0.0]], [1]))).steps == 1
+
+
+def test_parts_with_other_names_are_matched_only_if_their_shapes_leave_no_doubt():
+    def fitted(**shapes):
+        class Parts(gym.Env):
+            action_space = gym.spaces.Discrete(2)
+            observation_space = gym.spaces.Dict(
+                {name: gym.spaces.Box(-9, 9, (size,)) for name, size in shapes.items()}
+            )
+
+            def reset(self, **_):
+                return self.observation_space.sample(), {}
+
+            def step(self, action):
+                return self.observation_space.sample(), 0.0, False, False, {}
+
+        sizes = dict(zip("yx", shapes.values(), strict=True))
+        seen = {name: np.full((4, size), size, "f") for name, size in sizes.items()}
+        demos, source = (
+            load_demos({"observations": seen, "actions": [0, 1, 0, 1]}),
+            EnvSource(Parts),
+        )
+        return source.observations.unpack(
+            fit_to_environment(demos, source, checks=False).observations
+        )
+
+    with pytest.warns(UserWarning, match="'y' is taken as 'arm'"):
+        assert fitted(arm=2, goal=3)["goal"].tolist() == [[3] * 3] * 4
+    with pytest.raises(UserError, match="must be a dict of"):
+        fitted(arm=2, goal=2)

@@ -1,10 +1,6 @@
 """The off-policy learner in the module. On Match, random play scores 4 and the expert 8."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +9,7 @@ import pytest
 import torch
 from pytorch_lightning.callbacks import LambdaCallback
 from pytorch_lightning.plugins import MixedPrecision
-from toys import ROOT, Match, Switches, fit, match_demos, score, switches_demos, weights
+from toys import Match, Switches, fit, match_demos, run_script, score, switches_demos, weights
 
 from corgail_lightning import (
     CorGAILModule,
@@ -204,13 +200,6 @@ def test_images_are_refused():
         sac_module(Match, match_demos(images=True), env_kwargs={"images": True})
 
 
-def run_script(body, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    folders = [str(ROOT / "tests"), str(Path(__file__).parent)]
-    Path("script.py").write_text(f"import sys; sys.path += {folders}\n{body}")
-    subprocess.run([sys.executable, "script.py"], check=True, timeout=600)
-
-
 def test_two_ranks_stay_identical_and_learn(monkeypatch):
     body = """
 from test_sac import *
@@ -219,4 +208,4 @@ everyones = module.all_gather(weights(module))
 assert torch.equal(*everyones) and score(module) > 7.4
 assert not torch.equal(*module.all_gather(module.learner.replay.sample(9)["observation"]))
 """
-    run_script(body, monkeypatch)
+    run_script(body, __file__, monkeypatch)

@@ -8,8 +8,12 @@ from toys import make_agent, weights
 
 from corgail_lightning import UserError
 from corgail_lightning.core.spaces import Space
-from corgail_lightning.networks.actions import ActionCodec, Categorical, Gaussian
-from corgail_lightning.networks.mediator import code_log_density
+from corgail_lightning.networks.actions import (
+    ActionCodec,
+    Categorical,
+    Gaussian,
+    squashed_log_density,
+)
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.queue import StrategyQueue
 
@@ -18,7 +22,7 @@ def test_code_density_agrees_with_torch():
     latent, mean, log_std = torch.randn(3, 5, 2)
     normal = distributions.Normal(mean, log_std.exp())
     expected = normal.log_prob(latent) - torch.log1p(-(latent.double().tanh() ** 2)).float()
-    assert_close(code_log_density(latent, mean, log_std), expected.sum(-1))
+    assert_close(squashed_log_density(latent, mean, log_std), expected.sum(-1))
 
 
 def test_action_distributions_agree_with_torch():
