@@ -103,6 +103,10 @@ def small_module(env="Pendulum-v1", demos="pendulum", rounds=8, seed=0, **option
     if options.get("learner") == "sac" or options.get("algorithm") == "sqil":
         del small["ppo"], small["cloning"]
         small["sac"] = {"hidden": [16], "batch": 16, "cloning_steps": 0, "critic_rounds": 0}
+    if options.get("learner") == "plan":
+        del small["ppo"]
+        small["plan"] = {"steps": 2, "batch": 8, "updates": 4, "practice": 1, "candidates": 2}
+        small["cloning"] = {"warm_rounds": 1}
     for name, value in options.items():
         small[name] = {**small.get(name, {}), **value} if isinstance(value, dict) else value
     torch.manual_seed(seed)

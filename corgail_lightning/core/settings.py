@@ -100,12 +100,13 @@ class PlanSettings:
     Args:
         steps: Actions in a plan; 0 turns plans off.
         candidates: Random codes that the mediator chooses from; 1 leaves it no choice.
-        lr: The policy's learning rate while it clones. In the game it has an eighth of it.
+        lr: The policy's learning rate while it clones.
         batch: Plans per gradient step.
         input_noise: Added to normalised vectors while cloning.
         gamma: Discount, for each step.
         updates: Gradient steps of the mediator per round.
         practice: Gradient steps of the policy per round, on its own best plans and the expert's.
+        practice_lr: The learning rate of those steps.
         exploration: The size of a random offset to each plan in training, as a share of a typical
             plan's.
         capacity: The latest plans that each device keeps for replay.
@@ -119,6 +120,7 @@ class PlanSettings:
     gamma: float = number(0, 0.9999)
     updates: Whole = number(1)
     practice: Whole = number()
+    practice_lr: float = number()
     exploration: float = number()
     capacity: Whole = number(1)
 

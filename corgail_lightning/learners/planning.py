@@ -1,6 +1,7 @@
 """The game, played a plan at a time."""
 
 from copy import copy, deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ TARGET_RATE = 0.08  # For each block.
 ALTERNATIVES = 4  # Plans of random codes, which stand for what the policy might do in a state.
 EXPERT_SHARE = 0.25
 RECENT_PLANS, WEIGHED_BATCHES = 8000, 4  # The policy clones the best batch out of this many.
-PRACTICE_RATE = 1 / 8  # Of the learning rate for cloning.
+DECAY = 0.5  # The last share of the run, over which the learning rates fall to zero.
 MEDIATOR_ROUNDS = 10  # In which only the mediator learns, while an empty replay fills.
 
 
@@ -43,8 +44,9 @@ class Planning(PlanCloning):
         self._rounds = 0
 
     def players(self) -> dict[str, Player]:
-        mediator = Player(self.agent.plan_mediator, self.task.settings.mediator.lr, 0.5)
-        return super().players() | {"mediator": mediator}
+        policy = replace(super().players()["policy"], lr=self.settings.practice_lr, lr_decay=DECAY)
+        mediator = Player(self.agent.plan_mediator, self.task.settings.mediator.lr, DECAY)
+        return {"policy": policy, "mediator": mediator}
 
     @property
     def behaviour(self) -> Agent:
@@ -129,6 +131,5 @@ class Planning(PlanCloning):
             rows = self.demos.random_rows(half * settings.practice)
             expert = chunks(self.demos.plans(rows))
             shown = join([context_and_plan(policy, part, settings.input_noise) for part in expert])
-        turn.descents["policy"].set_lr(PRACTICE_RATE * settings.lr)
         batches = (join([draw(best, half), draw(shown, half)]) for _ in range(settings.practice))
         turn.descend("policy", flow_loss, ((policy, each) for each in batches))

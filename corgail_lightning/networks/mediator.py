@@ -1,6 +1,5 @@
 """The mediator M(c | s, previous a): a tanh-Gaussian over codes in [-1, 1]^C."""
 
-
 import torch
 from torch import Tensor, nn
 

@@ -17,7 +17,7 @@ from corgail_lightning.training.off_policy import (
     WIDE,
     WIDE_WITH_ACTIONS,
 )
-from corgail_lightning.training.planning import plan_defaults
+from corgail_lightning.training.planning import WITHOUT_A_MEDIATOR, plan_defaults
 from corgail_lightning.training.recipes import ON_ANY_LEARNER, RECIPES, TWO_PLAYERS, Recipe
 
 VECTORS: Table = {
@@ -232,7 +232,7 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     if recipe.plans:
         game = recipe.reward is not None
         layers = plan_defaults(traits.images, traits.demo_steps, traits.played_share, game)
-        layers += [{"plan": {"candidates": 1}}] * ("mediator" in recipe.defaults)
+        layers += [WITHOUT_A_MEDIATOR] * ("mediator" in recipe.defaults)
     elif recipe.off_policy:
         layers = [OFF_POLICY, *[OFF_POLICY_WITH_ACTIONS] * traits.has_actions]
         layers += [WIDE, *[WIDE_WITH_ACTIONS] * traits.has_actions] if traits.wide else [WHITENED]

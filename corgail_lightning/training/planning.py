@@ -15,7 +15,6 @@ PLANS: Table = {
         "batch": 256,
         "gamma": 0.99,
         "updates": 32,
-        "practice": 8,
         "capacity": 100_000,
     },
     "mediator": {"styles": 1, "code_size": 0, "lr": 1e-3},
@@ -35,9 +34,11 @@ PLANS_FROM_IMAGES: Table = {
     "discriminator": {"lr": 2e-4, "steps": 4, "batch": 64, "shift": 3, "gradient_penalty": 0.0},
     "game": {"queue_size": 2, "sample_size": 128},
 }
-GAME_ROUNDS, GAME_ROUNDS_ON_IMAGES = 400, 100
+GAME_ROUNDS, GAME_ROUNDS_ON_IMAGES = 300, 100
 USUAL_STEPS, MOST_STEPS = 25_000, 250_000
-MOST_GOAL_SHARE = 0.6
+MOST_GOAL_SHARE, MOST_SCARCITY, MOST_PRACTICE = 0.6, 10.0, 8
+# The game can then only act through the policy.
+WITHOUT_A_MEDIATOR: Table = {"plan": {"candidates": 1, "practice": MOST_PRACTICE}}
 
 # Options that plans do not read. Choosing one of them asks for a policy without plans.
 _UNREAD = {
@@ -45,17 +46,26 @@ _UNREAD = {
     "network": ("log_std", "squash"),
     "cloning": ("weight",),
 }
-_ONLY_IN_THE_GAME = ("candidates", "gamma", "updates", "practice", "capacity", "exploration")
+_ONLY_IN_THE_GAME = (
+    "candidates",
+    "gamma",
+    "updates",
+    "practice",
+    "practice_lr",
+    "capacity",
+    "exploration",
+)
 
 
 def plan_defaults(images: bool, demo_steps: int, played_share: float, game: bool) -> list[Table]:
-    """With fewer demonstrations, it clones for less long, smooths more and explores more.
+    """With fewer demonstrations, it clones for less long, smooths more, explores and practises.
 
     Args:
         played_share: How much of the environment's time limit a demonstration takes.
     """
     plenty = min(demo_steps, MOST_STEPS) / USUAL_STEPS
-    scarcity = min(10.0, 1 / plenty)
+    scarcity = min(MOST_SCARCITY, 1 / plenty)
+    lack = max(0.0, scarcity - 1)
     cloning_rounds = math.ceil(100 * plenty**0.7)
     rounds = cloning_rounds + game * (GAME_ROUNDS_ON_IMAGES if images else GAME_ROUNDS)
     table: Table = {
@@ -63,10 +73,12 @@ def plan_defaults(images: bool, demo_steps: int, played_share: float, game: bool
         "cloning": {"warm_rounds": cloning_rounds * game},
         "plan": {
             "input_noise": round(0.01 * scarcity, 4),
-            "exploration": round(0.02 * scarcity, 4),
+            "exploration": round(0.02 * lack, 4),
+            "practice": round(MOST_PRACTICE * lack / (MOST_SCARCITY - 1)),
+            "practice_lr": round(5e-6 * scarcity**2, 7),
         },
         "discriminator": {
-            "gradient_penalty": round(0.1 * scarcity, 4),
+            "gradient_penalty": round(0.03 * scarcity**1.5, 4),
             "goal_share": round(min(MOST_GOAL_SHARE, max(0.0, 1 - played_share)), 2),
         },
     }

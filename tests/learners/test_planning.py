@@ -83,6 +83,7 @@ def planner(demos=None, cloning=1, game=2, **options):
     if options.get("algorithm") != "bc":
         small |= {"cloning": {"warm_rounds": cloning}, "discriminator": {"steps": 4}}
         small["plan"] |= {"updates": 8, "practice": 2, "gamma": 0.9, "candidates": 8}
+        small["plan"]["practice_lr"] = 1e-3
     for name, value in options.items():
         small[name] = small.get(name, {}) | value if isinstance(value, dict) else value
     return CorGAILModule(small.pop("env", "Slider-v0"), demos or wanderings(), **small)
