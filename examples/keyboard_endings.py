@@ -14,4 +14,6 @@ if __name__ == "__main__":
     arrivals = (rows[..., 0] >= GOAL).argmax(1)
     print(f"The player's mean return is {-(arrivals + 1).mean():.1f}.")
     ends = np.stack([each[end - KEPT : end + 1] for each, end in zip(rows, arrivals, strict=True)])
-    np.savez(sys.argv[2], observations=ends[:, :-1, :2], actions=ends[:, 1:, 2].astype(int))
+    states, actions = ends[:, :-1, :2], ends[:, 1:, 2].astype(int)
+    terminated = np.broadcast_to(np.arange(KEPT) == KEPT - 1, actions.shape)
+    np.savez(sys.argv[2], observations=states, actions=actions, terminated=terminated)

@@ -9,5 +9,4 @@ options:
 grid:
   method:
     CorGAIL: {}
-    GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}

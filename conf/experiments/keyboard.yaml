@@ -14,4 +14,5 @@ grid:
   method:
     CorGAIL: {}
     GAIL: {model.algorithm: gail, seeds: [0]}
+    kernel: {model.algorithm: kernel}
     cloning: {model.algorithm: bc}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, chunks, draw, join, select, take
+from corgail_lightning.core.errors import UserError
 from corgail_lightning.experience.plan_replay import PlanReplay
 from corgail_lightning.experience.source import Rollout, Source
 from corgail_lightning.experience.task import Task
@@ -39,6 +40,11 @@ class Planning(PlanCloning):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
+        if self.settings.steps > task.settings.rollout.steps:
+            raise UserError(
+                f"plan.steps is {self.settings.steps}, but a round has only "
+                f"{task.settings.rollout.steps} steps. Raise rollout.steps."
+            )
         self.targets = deepcopy(self.agent.plan_mediator).requires_grad_(False)
         self._replays: tuple[PlanReplay, PlanReplay] | None = None  # The expert's, and its own.
         self._rounds = 0

@@ -167,6 +167,7 @@ class Traits:
         mixed: The demonstrations show several styles.
         batch: The number of environments, if the user's batched environment fixes it.
         lockstep: The length of its episodes, if they all begin together and cannot be staggered.
+        size: The entries in an observation.
         played_share: How much of the time limit a demonstration takes; 0 if there is none.
     """
 
@@ -179,6 +180,7 @@ class Traits:
     own_encoder: bool = False
     batch: int | None = None
     lockstep: int | None = None
+    size: int = 1
     demo_steps: int = 0
     played_share: float = 0.0
 
@@ -203,6 +205,7 @@ class Traits:
             not isinstance(encoder, str) or ":" in encoder,
             None if env is None else env.fixed_size,
             (env.time_limit or env.typical_length) if env and env.lockstep else None,
+            observations.size,
             0 if demos is None else demos.steps,
             float(demos.lengths.mean()) / env.time_limit if demos and env and env.time_limit else 0,
         )
@@ -219,11 +222,9 @@ def suits_off_policy(traits: Traits, actions: Space, chosen: Table) -> bool:
 def earlier_learner(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> str | None:
     """That of the run which `derived` records, if its config is being repeated on the same task."""
     earlier = derived.get("basis", {})
-    if earlier.get("algorithm") not in (*ON_ANY_LEARNER, "bc") or earlier.get("env") != basis.get(
-        "env"
-    ):
-        return None
-    if earlier["algorithm"] == "bc" != basis["algorithm"]:
+    before, now = earlier.get("algorithm"), basis["algorithm"]
+    alike = before in ON_ANY_LEARNER or before == now == "bc"
+    if not alike or earlier.get("env") != basis.get("env"):
         return None
     return next((name for name in ("plan", "sac") if name in derived), "ppo")
 
@@ -231,7 +232,9 @@ def earlier_learner(derived: Mapping[str, Any], basis: Mapping[str, Any]) -> str
 def defaults_for(recipe: Recipe, traits: Traits) -> Table:
     if recipe.plans:
         game = recipe.reward is not None
-        layers = plan_defaults(traits.images, traits.demo_steps, traits.played_share, game)
+        layers = plan_defaults(
+            traits.images, traits.size, traits.demo_steps, traits.played_share, game
+        )
         layers += [WITHOUT_A_MEDIATOR] * ("mediator" in recipe.defaults)
     elif recipe.off_policy:
         layers = [OFF_POLICY, *[OFF_POLICY_WITH_ACTIONS] * traits.has_actions]

@@ -46,7 +46,7 @@ from corgail_lightning.training.defaults import (
 from corgail_lightning.training.earlier_run import EarlierRun
 from corgail_lightning.training.input_scales import fit_inputs, judges_whitening
 from corgail_lightning.training.intent import follows_plans
-from corgail_lightning.training.planning import check_plans, unread_option
+from corgail_lightning.training.planning import check_plans, fit_to_choices, unread_option
 from corgail_lightning.training.recipes import ON_ANY_LEARNER, check_groups, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
@@ -229,6 +229,8 @@ class CorGAILModule(StoredModule):
             game, continuous = self.recipe.reward is not None, not self.dataset.actions.discrete
             check_plans(chosen, game, continuous, self._traits.has_actions)
         defaults = defaults_for(self.recipe, self._traits)
+        if self.recipe.plans:
+            fit_to_choices(defaults, chosen)
         if self.recipe.plans and self._earlier is not None:
             defaults["plan"]["steps"] = self._earlier.plan_steps or defaults["plan"]["steps"]
         if self.recipe.off_policy and options["start_from"]:

@@ -59,10 +59,10 @@ def _read(data: Dataset, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
     """Short features, the entries that are not images, and standardised actions."""
     assert data.demos.actions is not None
     normaliser, thumbnail = Normaliser(data.observations), Thumbnail(data.observations)
-    observations = torch.from_numpy(data.demos.observations[rows])
-    normaliser.fit(observations)
+    normaliser.fit(data.sample_of_observations())
     columns, features, vectors = vector_columns(data.observations), [], []
-    for inputs in map(normaliser, observations.split(CHUNK)):
+    for part in np.split(rows, range(CHUNK, len(rows), CHUNK)):
+        inputs = normaliser(torch.from_numpy(data.demos.observations[part]))
         features.append(thumbnail(inputs))
         vectors.append(inputs.flatten(1)[:, columns])
     actions = ActionCodec(data.actions)(torch.from_numpy(data.demos.actions[rows]))

@@ -15,7 +15,6 @@ PLANS: Table = {
         "batch": 256,
         "gamma": 0.99,
         "updates": 32,
-        "capacity": 100_000,
     },
     "mediator": {"styles": 1, "code_size": 0, "lr": 1e-3},
     "discriminator": {
@@ -30,11 +29,13 @@ PLANS: Table = {
 }
 PLANS_FROM_IMAGES: Table = {
     "network": {"encoder": "compact", "hidden": [256, 256]},
-    "plan": {"lr": 1e-3, "batch": 64, "capacity": 10_000},
+    "plan": {"lr": 1e-3, "batch": 64},
     "discriminator": {"lr": 2e-4, "steps": 4, "batch": 64, "shift": 3, "gradient_penalty": 0.0},
     "game": {"queue_size": 2, "sample_size": 128},
 }
+CLONING_ROUNDS, CLONING_ROUNDS_ON_IMAGES = 100, 250
 GAME_ROUNDS, GAME_ROUNDS_ON_IMAGES = 300, 100
+MOST_PLANS, REPLAY_ENTRIES = 100_000, 2**28
 USUAL_STEPS, MOST_STEPS = 25_000, 250_000
 MOST_GOAL_SHARE, MOST_SCARCITY, MOST_PRACTICE = 0.6, 10.0, 8
 # The game can then only act through the policy.
@@ -57,21 +58,27 @@ _ONLY_IN_THE_GAME = (
 )
 
 
-def plan_defaults(images: bool, demo_steps: int, played_share: float, game: bool) -> list[Table]:
+def plan_defaults(
+    images: bool, size: int, demo_steps: int, played_share: float, game: bool
+) -> list[Table]:
     """With fewer demonstrations, it clones for less long, smooths more, explores and practises.
 
     Args:
+        size: The entries in an observation.
         played_share: How much of the environment's time limit a demonstration takes.
     """
     plenty = min(demo_steps, MOST_STEPS) / USUAL_STEPS
     scarcity = min(MOST_SCARCITY, 1 / plenty)
     lack = max(0.0, scarcity - 1)
-    cloning_rounds = math.ceil(100 * plenty**0.7)
+    cloning_rounds = math.ceil(
+        (CLONING_ROUNDS_ON_IMAGES if images else CLONING_ROUNDS) * plenty**0.7
+    )
     rounds = cloning_rounds + game * (GAME_ROUNDS_ON_IMAGES if images else GAME_ROUNDS)
     table: Table = {
         "run": {"total_steps": rounds * math.prod(PLANS["rollout"].values())},
         "cloning": {"warm_rounds": cloning_rounds * game},
         "plan": {
+            "capacity": min(MOST_PLANS, max(1000, REPLAY_ENTRIES // size)),
             "input_noise": round(0.01 * scarcity, 4),
             "exploration": round(0.02 * lack, 4),
             "practice": round(MOST_PRACTICE * lack / (MOST_SCARCITY - 1)),
@@ -83,6 +90,17 @@ def plan_defaults(images: bool, demo_steps: int, played_share: float, game: bool
         },
     }
     return [PLANS, table, *[PLANS_FROM_IMAGES] * images]
+
+
+def fit_to_choices(defaults: Table, chosen: Table) -> None:
+    """The run keeps its rounds at any size of round, and a short one keeps half for the game."""
+    usual, rollout = defaults["rollout"], defaults["rollout"] | chosen["rollout"]
+    size = rollout["num_envs"] * rollout["steps"]
+    rounds = math.ceil(defaults["run"]["total_steps"] / (usual["num_envs"] * usual["steps"]))
+    defaults["run"]["total_steps"] = rounds * size
+    if steps := chosen["run"].get("total_steps"):
+        cloning = defaults["cloning"]
+        cloning["warm_rounds"] = min(cloning["warm_rounds"], math.ceil(steps / size / 2))
 
 
 def unread_option(chosen: Table, game: bool = True) -> str | None:

@@ -80,6 +80,8 @@ def test_the_time_to_a_good_score_is_that_of_the_first_good_evaluation():
     failed = {"eval/success_rate": 0.5, "normalised": 1}
     add_progress([failed], failed)
     assert failed == {"eval/success_rate": 0.5, "normalised": 1, "score": 0.5}
+    add_progress([failed | {"eval/peak_reward_mean": 0.7}], failed, "eval/peak_reward_mean")
+    assert failed["score"] == 0.7
 
 
 def test_an_interrupted_run_is_resumed(capsys):

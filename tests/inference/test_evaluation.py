@@ -9,7 +9,7 @@ from batched_toys import Walk, walk
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from toys import Switches, make_agent
+from toys import Counter, Switches, make_agent
 
 from corgail_lightning import TrainedPolicy, UserError, record_demos
 from corgail_lightning.envs import EnvSource
@@ -64,6 +64,14 @@ def test_success_at_any_step_counts():
     assert results["success_rate"] == pytest.approx((results["return_mean"] - 1) / 19)
     assert f"Success rate {results['success_rate']:.0%}." in in_words(results)
     assert "success_rate" not in evaluate(lambda _: 0, "CartPole-v1", 1)
+
+
+def test_the_peak_reward_is_each_episodes_highest():
+    def ramp():  # It pays -3, -2 and -1.
+        env = Counter()
+        return gym.wrappers.TransformReward(env, lambda _: float(env.buffer[0]) - 4)
+
+    assert evaluate(lambda _: 0, ramp, 2)["peak_reward_mean"] == -1
 
 
 def test_simulators_are_bounded_reused_and_closed():

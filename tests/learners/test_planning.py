@@ -182,6 +182,7 @@ def test_options_of_another_kind_of_policy_turn_plans_off(options):
         ({"mediator": {"styles": 2}}, "mediator.styles is set"),
         ({"algorithm": "bc", "plan": {"candidates": 4}}, "plan.candidates is set"),
         ({"algorithm": "sqil"}, "cannot train a policy that plans"),
+        ({"rollout": {"steps": 2}}, "a round has only 2 steps"),
         ({"learner": "ppo"}, "plan.steps is set"),
         ({"env": "CartPole-v1", "demos": "cartpole"}, "continuous actions"),
         ({"learner": "plan", "plan": {"steps": 0}}, "plan.steps is 0"),
@@ -292,3 +293,34 @@ assert torch.equal(*module.all_gather(weights(module.agent)))
 assert module.descents["policy"].gradient_norm > 0
 """
     run_script(body, __file__, monkeypatch)
+
+
+def test_the_default_budget_leaves_room_for_the_game():
+    def rounds(**options):
+        module = CorGAILModule("Slider-v0", wanderings(), **options)
+        size = module.settings.rollout.num_envs * module.settings.rollout.steps
+        return module.settings.cloning.warm_rounds, module.total_steps / size
+
+    assert rounds(rollout={"num_envs": 256}) == rounds() == (14, 314)
+    assert rounds(total_steps=10 * 1024) == (5, 10)
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_it_plans_from_a_camera_alone(frames, brief):
+    demos = [each | {"observations": each["observations"]["frame"]} for each in wanderings(6, True)]
+    box = Slider(True).observation_space["frame"]
+
+    def camera():
+        env = gym.make("Slider-v0", camera=True)
+        return gym.wrappers.TransformObservation(env, lambda seen: seen["frame"], box)
+
+    options = {"network": {"frame_stack": frames}, "plan": {"batch": 8}}
+    policy = fit(planner(demos, env=camera, **options)).policy
+    export_policy(policy, "p.pt2", deterministic=True)
+    frame = demos[0]["observations"][:1]
+    seen = torch.tensor(frame if frames == 1 else np.stack([frame] * frames, 1))
+    memory = torch.zeros(1, policy.agents[0].memory_size)
+    action, _ = torch.export.load("p.pt2").module()(
+        seen, torch.zeros(1, 1), torch.ones(1).bool(), memory
+    )
+    assert action.numpy() == pytest.approx(policy.predict(frame, deterministic=True)[0], abs=0.01)

@@ -18,6 +18,7 @@ from corgail_lightning import (
     export_policy,
     load_policy,
 )
+from corgail_lightning.networks.actions import SquashedGaussian
 from corgail_lightning.storage.checkpoints import read_checkpoint
 
 NO_CLONING = {"sac": {"cloning_steps": 0}, "cloning": {"weight": 0}}
@@ -209,3 +210,29 @@ assert torch.equal(*everyones) and score(module) > 7.4
 assert not torch.equal(*module.all_gather(module.learner.replay.sample(9)["observation"]))
 """
     run_script(body, __file__, monkeypatch)
+
+
+def test_it_learns_with_squashed_actions():
+    network = {"squash": True, "activation": "normed_silu"}
+    assert score(fit(on_match(rounds=20, network=network))) > 7.4
+
+
+def test_a_squashed_action_has_the_density_of_its_draw_over_the_slope_of_tanh():
+    distribution, mean = SquashedGaussian(1, 0.0), torch.zeros(1, 1)
+    sample = torch.tensor([[0.5]])  # atanh is log(3) / 2, and the slope there is 3 / 4.
+    expected = -((np.log(3) / 2) ** 2) / 2 - np.log(2 * np.pi) / 2 - np.log(0.75)
+    assert distribution.log_prob(mean, sample).item() == pytest.approx(expected)
+    assert distribution.log_prob(mean, torch.ones(1, 1)).isfinite()
+    draws = distribution.sample(many := mean.expand(20_000, 1), False)
+    entropy = -distribution.log_prob(many, draws).mean().item()
+    assert distribution.entropy(many).item() == pytest.approx(entropy, abs=0.03)
+
+
+def test_scouting_widens_the_scales_to_where_random_play_goes():
+    demos = corridor_demos([0, 0.01, 0.02, 0.03], False)
+    narrow, wide = (
+        sac_module(Corridor, demos, sac={"scouting_steps": steps}, demo_checks=False)
+        for steps in (0, 200)
+    )
+    assert narrow.agent.policy.normaliser.std < 0.01
+    assert 1 < wide.agent.policy.normaliser.std == wide.reward.discriminator.normaliser.std < 4
