@@ -15,7 +15,7 @@ STRETCH, HELD_EVERY = 16, 4
 FITTED_STEPS, HELD_STEPS = 1500, 500
 FEWEST_STEPS, WIDEST = 500, 256
 CHUNK = 64
-# People on Push-T gave 0.57 to 0.77, and 10 to 15. No machine passed both: see docs/people.md.
+# People on Push-T pass both, and none of the bundled machines does.
 LEAST_UNEXPLAINED, LEAST_PERSISTENCE = 0.45, 4.0
 
 
