@@ -24,8 +24,15 @@ def vector_columns(space: Space) -> Tensor:
     return torch.cat(kept).nonzero()[:, 0]
 
 
+def _clock(time: Tensor) -> Tensor:
+    angle = math.pi * time
+    return torch.cat([2 * time - 1, angle.cos(), angle.sin(), (2 * angle).sin()], -1)
+
+
 class Flow(nn.Module):
     """Carries Gaussian codes to plans along straight lines (Lipman et al. 2023, Eq. 22-23)."""
+
+    clocks: Tensor
 
     def __init__(self, context_size: int, plan_size: int, settings: NetworkSettings) -> None:
         super().__init__()
@@ -42,11 +49,11 @@ class Flow(nn.Module):
             for inner in settings.hidden
         )
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, plan_size))
+        times = torch.arange(FLOW_STEPS)[:, None] / FLOW_STEPS
+        self.register_buffer("clocks", _clock(times), persistent=False)
 
-    def _velocity(self, read: Tensor, point: Tensor, time: Tensor) -> Tensor:
-        angle = math.pi * time
-        inputs = [point, 2 * time - 1, angle.cos(), angle.sin(), (2 * angle).sin()]
-        hidden = read + self.read_point(torch.cat(inputs, -1))
+    def _velocity(self, read: Tensor, point: Tensor, clock: Tensor) -> Tensor:
+        hidden = read + self.read_point(torch.cat([point, clock], -1))
         for block in self.blocks:
             hidden = hidden + block(hidden)
         with torch.autocast(point.device.type, enabled=False):
@@ -55,16 +62,17 @@ class Flow(nn.Module):
     def forward(self, context: Tensor, codes: Tensor) -> Tensor:
         """`codes` and the plans are [states, codes, plan]."""
         read, point = self.read_context(context)[:, None], codes
-        for step in range(FLOW_STEPS):
-            time = torch.full_like(point[..., :1], step / FLOW_STEPS)
-            point = point + self._velocity(read, point, time) / FLOW_STEPS
+        for clock in self.clocks:
+            velocity = self._velocity(read, point, clock.expand(*point.shape[:2], -1))
+            point = point.add(velocity, alpha=1 / FLOW_STEPS)
         return point
 
     def loss(self, context: Tensor, plan: Tensor, draws: int = 1) -> Tensor:
         """The velocity's squared error, between each plan and `draws` random codes."""
         plan = plan[:, None].expand(-1, draws, -1)
         codes, time = torch.randn_like(plan), torch.rand_like(plan[..., :1])
-        velocity = self._velocity(self.read_context(context)[:, None], codes.lerp(plan, time), time)
+        read = self.read_context(context)[:, None]
+        velocity = self._velocity(read, codes.lerp(plan, time), _clock(time))
         return (velocity - (plan - codes)).square().mean()
 
 
