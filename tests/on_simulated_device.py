@@ -33,8 +33,11 @@ RUNS = {
     **{
         f"{name}, discrete": lambda rounds, name=name: on_match(rounds, False, False, learner=name)
         for name in LEARNERS
+        if name != "plan"  # Plans are continuous.
     },
     **{name: lambda rounds, name=name: on_match(rounds, learner=name) for name in LEARNERS},
+    # Enough rounds for the policy to practise.
+    "plan": lambda rounds: small_module(rounds=rounds + 12, evaluation=EVALUATED, learner="plan"),
     "pixels": lambda rounds: on_match(rounds, True, network={"frame_stack": 2, "features": 8}),
     "dict": lambda rounds: small_module(
         Switches, switches_demos(), rounds, evaluation=EVALUATED, game={"regulariser": "ftrl"}
@@ -61,7 +64,6 @@ RUNS = {
         evaluation=EVALUATED,
         learner="sac",
     ),
-    "plans": lambda rounds: small_module(rounds=rounds + 12, evaluation=EVALUATED, learner="plan"),
     "no simulator": lambda rounds: small_module(None, match_demos(), rounds, evaluation=EVALUATED),
     "expert": lambda rounds: ExpertModule(
         Match, 32 * rounds, rollout={"num_envs": 4, "steps": 8}, evaluation=EVALUATED
@@ -91,7 +93,7 @@ def test_it_trains_resumes_evaluates_and_exports(name, rules, precision):
     loaded = load_policy(module.run_dir / "checkpoints/last.ckpt")
     assert torch.equal(weights(loaded.agents[0]), weights(module.agent).cpu())
     assert not torch.equal(weights(loaded.agents[0]), weights(first.agent).cpu())
-    if rules == "mps" and name not in ("dict", "pixels", "plans"):
+    if rules == "mps" and name not in ("dict", "pixels", "plan"):
         seen = torch.rand(3, *loaded.blueprint.observations.shape)
         wanted = loaded.predict(seen.numpy(), deterministic=True)[0]
         program = torch.export.load("policy.pt2").module()

@@ -14,5 +14,5 @@ grid:
   method:
     CorGAIL: {}
     GAIL: {model.algorithm: gail, seeds: [0]}
-    kernel: {model.algorithm: kernel}
+    kernel: {model.algorithm: kernel, seeds: [0]}
     cloning: {model.algorithm: bc}

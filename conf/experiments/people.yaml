@@ -8,11 +8,12 @@ options:
   model.demos: pusht.npz
   model.evaluation: {times: 4, final_episodes: 200, video: false}
 grid:
-  episodes:
-    all: {}
-    first 20: {model.num_demos: 20}
-  method:
+  setting:
     CorGAIL: {}
-    random codes: {model.algorithm: no_regret}
+    random codes: {model.algorithm: no_regret, seeds: [0]}
     GAIL: {model.algorithm: gail, seeds: [0]}
     cloning: {model.algorithm: bc}
+    CorGAIL from 20: {model.num_demos: 20}
+    random codes from 20: {model.num_demos: 20, model.algorithm: no_regret}
+    GAIL from 20: {model.num_demos: 20, model.algorithm: gail, seeds: [0]}
+    cloning from 20: {model.num_demos: 20, model.algorithm: bc}
