@@ -12,6 +12,10 @@ from corgail_lightning.experience.source import with_live_codes
 from corgail_lightning.networks.agent import Agent
 
 
+def _spread(rows: Tensor, limit: int) -> Tensor:
+    return rows[:: -(-len(rows) // limit)]
+
+
 class DemoSource:
     """Demonstrations stay in host memory; only what a round draws goes to the device.
 
@@ -67,7 +71,11 @@ class DemoSource:
         """At most `limit` observations of each style, evenly spaced, on the host."""
         styles = self._styles[self.rows]
         groups = [self.rows[styles == style] for style in styles.unique()]
-        return [self._observe(rows[:: -(-len(rows) // limit)]) for rows in groups]
+        return [self._observe(_spread(rows, limit)) for rows in groups]
+
+    def spread_rows(self, limit: int) -> Tensor:
+        """At most `limit` rows, evenly spaced."""
+        return _spread(self.rows, limit)
 
     def random_rows(self, count: int) -> Tensor:
         return self.rows[torch.randint(len(self.rows), (count,))]

@@ -26,7 +26,8 @@ MAX_NETWORK_STEPS = 2048
 CHUNK = 512
 
 
-def _thin(count: int, limit: int) -> np.ndarray:
+def thinned(count: int, limit: int) -> np.ndarray:
+    """At most `limit` of `count` places, in order, and the same ones every time."""
     return np.sort(np.random.default_rng(0).permutation(count)[:limit])
 
 
@@ -86,7 +87,7 @@ class DistanceMeter:
         return state_action_features(state, self._codec(torch.from_numpy(actions[rows])))
 
     def _embed_rows(self, demos: Demonstrations, rows: np.ndarray) -> Tensor:
-        rows = rows[_thin(len(rows), MAX_STEPS)]
+        rows = rows[thinned(len(rows), MAX_STEPS)]
         chunks = np.split(rows, range(CHUNK, len(rows), CHUNK))
         return torch.cat([self._embed(demos.observations, demos.actions, each) for each in chunks])
 
@@ -103,7 +104,7 @@ class DistanceMeter:
     def measure(self, with_network: bool) -> dict[str, float]:
         """The network class takes an optimisation, so it is measured only on request."""
         episodes = np.concatenate(self._episodes)
-        rows = _thin(len(episodes), MAX_STEPS)
+        rows = thinned(len(episodes), MAX_STEPS)
         agent = torch.cat(self._features)[rows]
         self._features, self._episodes = [], []
         fourier, results = self._fourier(agent), {}
@@ -115,7 +116,7 @@ class DistanceMeter:
                 results["kernel_error"] = kernel_distance_error(fourier, by_episode, expert)
             if with_network:
                 reference = self._references[name]
-                pair = (each[_thin(len(each), MAX_NETWORK_STEPS)] for each in (agent, reference))
+                pair = (each[thinned(len(each), MAX_NETWORK_STEPS)] for each in (agent, reference))
                 results[f"network_{name}"] = network_distance(next(pair), next(pair))
         for kind in ("kernel", "network"):
             if f"{kind}_held_out" in results:

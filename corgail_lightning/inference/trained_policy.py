@@ -133,9 +133,8 @@ def _act(
     """The actions and the memory, which is the last of the `inputs`."""
     *seen, memory = _tensors(agent, *inputs)
     step = agent(*seen, deterministic, memory)
-    return step["action"].cpu().numpy(), step[
-        "memory"
-    ].cpu().numpy() if "memory" in step else inputs[-1]
+    after = step["memory"].cpu().numpy() if agent.memory_size else inputs[-1]
+    return step["action"].cpu().numpy(), after
 
 
 def check_style(blueprint: Blueprint, style: int) -> None:

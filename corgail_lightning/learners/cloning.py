@@ -63,7 +63,7 @@ def held_out_losses(agent: Agent, demos: DemoSource) -> dict[str, float]:
         return torch.stack([-log_likelihood, error.mean(1)], 1)
 
     styles = range(agent.blueprint.style_size or 1)
-    steps = demos.decisions(demos.rows[:: -(-len(demos.rows) // HELD_OUT_STEPS)])
+    steps = demos.decisions(demos.spread_rows(HELD_OUT_STEPS))
     parts = [{"best": torch.stack([measure(p, s) for s in styles]).amin(0)} for p in chunks(steps)]
     loss, error = join(parts)["best"].mean(0).tolist()
     return {"held_out/cloning_loss": loss, "held_out/action_error": error}

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, join, select, size
 from corgail_lightning.experience.demo_source import DemoSource
-from corgail_lightning.experience.source import Rollout
 from corgail_lightning.experience.task import Task
-from corgail_lightning.learners.learner import Learner, RewardFunction
+from corgail_lightning.learners.learner import Cloning
 from corgail_lightning.networks.planning_agent import PlanningAgent
 from corgail_lightning.networks.plans import PlanPolicy
 from corgail_lightning.rewards.augmentation import shift_randomly
@@ -57,8 +56,7 @@ def plan_cloning_loss(policy: PlanPolicy, shown: Batch, noise: float) -> tuple[T
 
 def spread_plans(demos: DemoSource, limit: int) -> Iterator[Batch]:
     """At most `limit` demonstrated plans, evenly spaced, in parts that suit one pass each."""
-    rows = demos.rows[:: -(-len(demos.rows) // limit)]
-    return map(demos.plans, rows.split(CHUNK))
+    return map(demos.plans, demos.spread_rows(limit).split(CHUNK))
 
 
 def fit_scales(policy: PlanPolicy, demos: DemoSource) -> None:
@@ -66,9 +64,7 @@ def fit_scales(policy: PlanPolicy, demos: DemoSource) -> None:
     policy.fit(join([select(part, "vector", "previous_vector", "actions") for part in parts]))
 
 
-class PlanCloning(Learner):
-    collects = needs_reward = False
-
+class PlanCloning(Cloning):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         self.settings = task.settings.plan
@@ -91,10 +87,6 @@ class PlanCloning(Learner):
         count, noise = turn.share(self.settings.batch), self.settings.input_noise
         shown = (self.demos.plans(self.demos.random_rows(count)) for _ in range(STEPS_PER_ROUND))
         turn.descend("policy", plan_cloning_loss, ((self.agent.policy, s, noise) for s in shown))
-
-    def update(self, rollout: Rollout, reward: RewardFunction, turn: Turn) -> Batch:
-        self.warm_up(turn, turn.progress)
-        return {}
 
     @torch.no_grad()
     def held_out_losses(self, demos: DemoSource) -> dict[str, float]:

@@ -78,7 +78,7 @@ class Planning(PlanCloning):
 
     def _demonstrated(self, device: torch.device) -> PlanReplay:
         demos, policy, steps = self.demos, self.agent.policy, self.settings.steps
-        rows = demos.rows[:: -(-len(demos.rows) // self.settings.capacity)]
+        rows = demos.spread_rows(self.settings.capacity)
         replay = PlanReplay(len(rows), device)
         for starts in rows.split(CHUNK):
             ends = demos.following(starts, steps - 1)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from corgail_lightning.inference.distance_meter import thinned
 from corgail_lightning.maths.regression import kernel_predictions, linear_fit
 from corgail_lightning.networks.actions import ActionCodec
 from corgail_lightning.networks.features import Thumbnail
@@ -37,10 +38,11 @@ def hidden_intent(data: Dataset) -> tuple[float, float]:
     """
     rows = data.demos.rows(data.training)
     held = rows // STRETCH % HELD_EVERY == 0
-    tested = _thinned(rows[held & ~np.isin(rows, data.demos.starts)], HELD_STEPS)
-    if not len(tested) or held.all():
+    tested, fitted = rows[held & ~np.isin(rows, data.demos.starts)], rows[~held]
+    if not (len(tested) and len(fitted)):
         return 0.0, 0.0
-    fitted = _thinned(rows[~held], FITTED_STEPS)
+    tested = tested[thinned(len(tested), HELD_STEPS)]
+    fitted = fitted[thinned(len(fitted), FITTED_STEPS)]
     features, vector, actions = _read(data, np.concatenate([fitted, tested, tested - 1]))
     count = len(fitted)
     weights = linear_fit(vector[:count], actions[:count])
@@ -49,10 +51,6 @@ def hidden_intent(data: Dataset) -> tuple[float, float]:
     now, before = misses.chunk(2)
     error = _typical(now)
     return error / (_typical(left[count:]) + 1e-4), error / (_typical(now - before) + 1e-6)
-
-
-def _thinned(rows: np.ndarray, limit: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(rows)[:limit])
 
 
 def _read(data: Dataset, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
