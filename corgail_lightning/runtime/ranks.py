@@ -1,5 +1,7 @@
 """What the processes of one run need to agree on, and what they must not share."""
 
+import atexit
+
 import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
@@ -31,3 +33,11 @@ def seed_round(seed: int, round_number: int, rank: int, device: torch.device) ->
     own = hash((seed, round_number, rank)) % 2**31
     seed_torch(own, device)
     return own
+
+
+@atexit.register
+def _join_gloo_threads() -> None:
+    """One that frees a tensor while Python shuts down aborts the process. Lightning closes NCCL."""
+    group = torch.distributed
+    if group.is_available() and group.is_initialized() and group.get_backend() == "gloo":
+        group.destroy_process_group()
