@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from corgail_lightning.core.errors import UserError
     from corgail_lightning.demos import Demonstrations, load_demos
     from corgail_lightning.inference.evaluation import evaluate
-    from corgail_lightning.inference.export import export_policy
+    from corgail_lightning.inference.export import export_policy, export_reward
     from corgail_lightning.inference.learned_reward import LearnedReward
     from corgail_lightning.inference.recording import record_demos
     from corgail_lightning.inference.trained_policy import TrainedPolicy, load_policy
@@ -35,6 +35,7 @@ __all__ = [
     "UserError",
     "evaluate",
     "export_policy",
+    "export_reward",
     "load_demos",
     "load_policy",
     "record_demos",
@@ -53,6 +54,7 @@ _HOMES = {
     "TrainedPolicy": "inference.trained_policy",
     "UserError": "core.errors",
     "export_policy": "inference.export",
+    "export_reward": "inference.export",
     "Learner": "learners.learner",
     "Reward": "rewards.reward",
     "Player": "runtime.turn",

@@ -22,11 +22,11 @@ class GameDiagnostics(Callback):
         self.times = times
 
     def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
-        game, demos = module.reward, module.task.demos
-        if not (module.playing and isinstance(game, Game) and demos and module.due(self.times)):
+        game = module.reward
+        if not (module.playing and isinstance(game, Game) and module.due(self.times)):
             return
         with seeded(module.round), trainer.precision_plugin.forward_context():
-            payoff = game.payoff(demos).cpu().double().numpy()
+            payoff = game.payoff(game.demos).cpu().double().numpy()
         joint = np.outer(game.queue.weights, module.policies.weights)
         module.metrics |= {
             "game/equilibrium_gap": equilibrium_gap(joint, payoff, -payoff),

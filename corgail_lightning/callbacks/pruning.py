@@ -12,6 +12,9 @@ from corgail_lightning.loop import RoundModule
 class QueuePruning(GameCallback):
     """Alg. 2. Until the queues are full, every round freezes the live strategies.
 
+    The queue that pays the policy thus holds recent strategies. Beside it, this keeps a history of
+    discriminators from all through the run, for the kept reward.
+
     Args:
         inc: After that, round t freezes them and evicts the oldest if t mod m = 0. m starts at 1
             and then grows by `inc` each time.
@@ -24,6 +27,8 @@ class QueuePruning(GameCallback):
     def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         if not module.playing:
             return
+        assert module.reward is not None
+        module.reward.look_back(module.game_round)
         if module.policies.full:
             if module.game_round % self.period:
                 return

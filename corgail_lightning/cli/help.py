@@ -16,10 +16,12 @@ The task:
   --model.num_demos N        Train on only the first N episodes.
 
 The method:
-  --model.algorithm NAME     corgail (the default), gail, bc, dagger, and others.
+  --model.algorithm NAME     corgail (the default), gail, airl, bc, dagger, and others.
   --model.learner NAME       ppo, or sac, which needs far fewer steps of a robot's simulator.
   --model.total_steps N      Environment steps to train for.
   --model.start_from RUN     Begin with an earlier run's weights.
+  --model.reward_from RUN    Learn from an earlier run's kept reward, with no demonstrations.
+  --model.task_reward SHARE  Mix in the environment's reward, with a share from 0 to 1.
   --model.network.encoder E  A CNN's name, timm:NAME, or your own module:Class.
 
 The run:

@@ -173,14 +173,16 @@ def export(arguments: list[str]) -> None:
     _add_way_of_playing(parser)
     parser.add_argument("out", type=Path, help="a new .pt2 or .onnx file")
     parser.add_argument("--style", type=int, help="the style to play; default: the commonest")
+    parser.add_argument("--reward", action="store_true", help="its kept reward, not its policy")
     options = parser.parse_args(arguments)
-    from corgail_lightning.inference.export import export_policy
+    from corgail_lightning.inference.export import export_policy, export_reward
     from corgail_lightning.inference.trained_policy import load_policy
 
-    export_policy(
-        load_policy(options.run, trust=options.trust),
-        options.out,
-        options.style,
-        options.deterministic,
-    )
+    if not options.reward:
+        policy = load_policy(options.run, trust=options.trust)
+        export_policy(policy, options.out, options.style, options.deterministic)
+    elif options.deterministic is None:
+        export_reward(options.run, options.out, options.style or 0, options.trust)
+    else:
+        raise UserError("A reward has no way of playing. Leave --deterministic out.")
     print(f"Wrote {options.out}")

@@ -62,6 +62,8 @@ class _CLI(LightningCLI):
             read_checkpoint(config.ckpt_path)
             if config.model.get("start_from"):  # It has started, and that run may be gone.
                 config.model.start_from = None
+            if config.model.get("reward_from"):  # Likewise, and the checkpoint has a copy.
+                config.model.reward_from = config.ckpt_path
         dumped = yaml.safe_load(self.parser.dump(config, skip_default=True, skip_validation=True))
         self.saved = {
             "seed_everything": config.seed_everything,

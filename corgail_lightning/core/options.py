@@ -61,6 +61,8 @@ def _checked(name: str, value: Any, kind: Any, rules: Mapping[str, Any]) -> Any:
         if not isinstance(value, list | tuple):
             raise UserError(f"{name} is {value!r}; use a list, such as [64, 64].")
         return [_checked(f"An item of {name}", item, get_args(kind)[0], rules) for item in value]
+    if kind == int | str and not rules.get("range"):
+        return value if isinstance(value, str) else check_number(name, value, 0)
     if kind is bool:
         if value not in (True, False):
             raise UserError(f"{name} is {value!r}; use true or false.")

@@ -6,7 +6,9 @@ from typing import Literal
 
 from corgail_lightning.core.options import Whole, choice, number
 
-Algorithm = Literal["corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger", "sqil"]
+Algorithm = Literal[
+    "corgail", "no_regret", "gail", "wgail", "kernel", "bc", "dagger", "sqil", "airl"
+]
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,9 @@ class DiscriminatorSettings:
         bounded: Pay sigmoid(score) - 1/2 for a step, which keeps one scale from round to round.
         states_only: Score states, and leave the actions out.
         goal_share: This share of the expert's batch is its last steps, as if it had stayed there.
+        reads: The part of the observation that it sees: entries such as [0, 3, 5-9], or a Dict's
+            keys. Demonstrations may then hold only that part. Empty, it sees all.
+        window: It sees this many of the latest observations; 0 sees what the policy does.
     """
 
     model: Literal["network", "kernel"] = choice()
@@ -190,6 +195,8 @@ class DiscriminatorSettings:
     bounded: bool = choice()
     states_only: bool = choice()
     goal_share: float = number(0, 1)
+    reads: list[int | str] = choice()
+    window: Whole = number()
 
 
 @dataclass(frozen=True)
@@ -224,6 +231,9 @@ class GameSettings:
         weights: How the remaining weight is shared.
         sample_size: Transitions that a frozen policy keeps from its last rollout.
         regulariser: The default callback that perturbs the losses: Eq. 5, Eq. 4 or neither.
+        history: Discriminators from all through the run, which the kept reward mixes.
+        beginners: Discriminators that join the history at the end, each trained against the policy
+            with its actions spoiled. Their rollouts train nothing else, and are not counted.
     """
 
     queue_size: Whole = number(1)
@@ -231,6 +241,8 @@ class GameSettings:
     weights: Literal["uniform", "equilibrium"] = choice()
     sample_size: Whole = number(1)
     regulariser: Literal["ftpl", "ftrl", "none"] = choice()
+    history: Whole = number()
+    beginners: Whole = number()
 
 
 @dataclass(frozen=True)

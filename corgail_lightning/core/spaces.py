@@ -132,6 +132,11 @@ class Space:
         return self.frames * (self.choices or sum(self.counts or ()) or math.prod(self.shape))
 
     @property
+    def byte_size(self) -> int:
+        """Of one element."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
     def channels_first(self) -> bool:
         return _channels_first(self.shape)
 

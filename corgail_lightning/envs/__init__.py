@@ -18,3 +18,16 @@ gym.register(
     entry_point="corgail_lightning.envs.hanging:HangingPendulum",
     max_episode_steps=128,
 )
+gym.register(
+    "corgail/Maze-v0", entry_point="corgail_lightning.envs.maze:Maze", max_episode_steps=100
+)
+gym.register(
+    "corgail/WindyCheetah-v0",
+    entry_point="corgail_lightning.envs.runners:WindyCheetah",
+    max_episode_steps=1000,
+)
+gym.register(
+    "corgail/PacedWalker-v0",
+    entry_point="corgail_lightning.envs.runners:PacedWalker",
+    max_episode_steps=1000,
+)

@@ -1,6 +1,8 @@
 """The correlated rollout (Alg. 1) on a TorchRL collector."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -33,6 +35,7 @@ class _Actor:
         self.action = agent.policy.codec.low.new_zeros(envs, *agent.blueprint.actions.shape)
         self.memory = torch.zeros(envs, agent.memory_size, device=device)
         self.history: list[Batch] = []
+        self.spoil: Callable[[Tensor], Tensor] | None = None
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
         observation, first = carrier.get("observation"), carrier.get("first")
@@ -43,6 +46,8 @@ class _Actor:
         inputs = observation, previous, first, self.style, False, self.memory
         step = self.compiler(type(self.agent).forward, self.agent, *inputs)
         self.action, self.memory = step.pop("action"), step.pop("memory", self.memory)
+        if self.spoil is not None:
+            self.action = self.spoil(self.action)
         self.history.append({**step, "previous_action": previous})
         return carrier.set("action", self.action)
 
@@ -94,6 +99,14 @@ class RolloutCollector:
             steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
         env_reward = steps.pop("reward")
         return Rollout(steps, self.env.pool.size, env_reward)
+
+    @contextmanager
+    def spoiling(self, spoil: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Start new episodes, in which every action goes through `spoil`."""
+        self._collector.reset()
+        self._actor.spoil = spoil
+        yield
+        self._actor.spoil = None
 
     def _play(self) -> tuple[Batch, list[Step]]:
         """[envs, time, ...], until each environment has made its steps. Restarts do not count."""

@@ -22,6 +22,7 @@ class DemoSource:
     Args:
         groups: For each style, the episodes of `demos` to draw from.
         goal_share: Of a `sample`, that is episodes' last steps.
+        frames: The observations to stack, if not as many as the agent sees.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class DemoSource:
         groups: Sequence[Iterable[int]],
         agent: Agent,
         goal_share: float = 0.0,
+        frames: int | None = None,
     ) -> None:
         self.goal_share = goal_share
         self.agent, blueprint = agent, agent.blueprint
@@ -37,7 +39,7 @@ class DemoSource:
         shape, dtype = (demos.steps, *blueprint.actions.shape), blueprint.actions.dtype
         actions = np.zeros(shape, dtype) if demos.actions is None else demos.actions
         self._observations, self._actions = map(torch.from_numpy, (demos.observations, actions))
-        self._frames = blueprint.observations.frames
+        self._frames = frames or blueprint.observations.frames
         styles = np.full(len(demos), -1)
         for number, episodes in enumerate(groups):
             styles[list(episodes)] = number
@@ -76,6 +78,10 @@ class DemoSource:
     def spread_rows(self, limit: int) -> Tensor:
         """At most `limit` rows, evenly spaced."""
         return _spread(self.rows, limit)
+
+    def ending_rows(self, limit: int) -> Tensor:
+        """At most `limit` of the steps that terminated."""
+        return _spread(self._endings, limit) if len(self._endings) else self._endings
 
     def random_rows(self, count: int) -> Tensor:
         return self.rows[torch.randint(len(self.rows), (count,))]

@@ -1,5 +1,6 @@
 """The agent's recent steps, which stand for the play of the whole policy queue."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,10 +20,16 @@ class Replay:
     """Holds no rewards and no drawn codes: both are worked out afresh whenever steps are read.
 
     It stays in host memory. A *row* counts every step ever added, by time and then by environment.
+
+    Args:
+        reads: What the reward reads of each step, including columns of its own.
     """
 
-    def __init__(self, agent: Agent, capacity: int, first: Rollout) -> None:
+    def __init__(
+        self, agent: Agent, capacity: int, first: Rollout, reads: Sequence[str] = ()
+    ) -> None:
         self.agent, self.num_envs = agent, first.num_envs
+        self._keys = tuple(dict.fromkeys(k for k in (*_DECISION, *_OUTCOME, *reads) if k != "code"))
         self.capacity = max(capacity, size(first.steps))
         empty = torch.empty_like(self._kept(first)[0].expand(self.capacity))
         self._buffer = ReplayBuffer(storage=TensorStorage(empty))
@@ -42,7 +49,7 @@ class Replay:
         return self.agent.style_logits.device
 
     def _kept(self, rollout: Rollout) -> Any:
-        steps = select(rollout.steps, *_DECISION, *_OUTCOME)
+        steps = select(rollout.steps, *self._keys)
         held = rollout.steps["code"][:, : self.agent.blueprint.style_size]
         steps["style"] = held.argmax(1) if held.shape[1] else steps["first"].long() * 0
         by_time = {
@@ -71,7 +78,7 @@ class Replay:
         return torch.where(self._read(later, "first")["first"], rows, later)
 
     def transitions(self, rows: Tensor) -> Batch:
-        steps = self._read(rows, *_DECISION, *_OUTCOME, "style")
+        steps = self._read(rows, *self._keys, "style")
         return with_live_codes(self.agent, move(steps, self.device))
 
     def sample(self, count: int) -> Batch:

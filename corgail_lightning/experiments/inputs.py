@@ -86,7 +86,9 @@ class Inputs:
         for path in (folder / os.path.expanduser(text) for folder in (Path(), *beside)):
             if os.path.isfile(path):
                 yield path.resolve()
-            elif option.endswith(".start_from"):  # Other folders may be where results go.
+            elif option.endswith(
+                (".start_from", ".reward_from")
+            ):  # Other folders may be where results go.
                 yield from _under((path / runs.LAST).parent)
 
 

@@ -1,4 +1,4 @@
-"""A policy as a file that runs without this package."""
+"""A policy or a reward as a file that runs without this package."""
 
 import copy
 import os
@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from corgail_lightning.core.batch import Batch
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
+from corgail_lightning.inference.paying import load_kept
 from corgail_lightning.inference.trained_policy import TrainedPolicy, check_style
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runs import refuse_existing
+from corgail_lightning.storage.kept import reward_checkpoint
 
 
 class _Player(nn.Module):
@@ -57,25 +60,53 @@ def export_policy(
         deterministic: True takes the likeliest code and action, and False samples them afresh on
             each call. None is the policy's own way.
     """
-    path, blueprint = Path(path), policy.blueprint
-    if path.suffix not in (".pt2", ".onnx"):
-        raise UserError(f"An export's name must end in .pt2 or .onnx: {path}")
+    path, blueprint = _new_file(path), policy.blueprint
     if len(policy.agents) > 1:
         raise UserError("A mixture cannot be exported; load the policy without `mixture`.")
     style = (policy.style or 0) if style is None else style
     check_style(blueprint, style)
-    refuse_existing(path)
     deterministic = not blueprint.samples if deterministic is None else deterministic
     agent = copy.deepcopy(policy.agents[0])
     memories = [torch.zeros(2, agent.memory_size)] if agent.memory_size else []
     model = (_Planner if memories else _Player)(agent, style, deterministic)
+    inputs = {"previous_action": _example(blueprint.actions), "episode_start": torch.ones(2).bool()}
+    inputs |= {"memory": memories[0]} if memories else {}
+    _write(
+        model, path, blueprint.observations, inputs, ["action", *["next_memory"] * len(memories)]
+    )
+
+
+def export_reward(
+    run: str | os.PathLike,
+    path: str | os.PathLike,
+    style: int = 0,
+    trust: bool = False,
+    encoder: Any = None,
+) -> None:
+    """Write a run's kept reward as a .pt2 or .onnx file. The arguments are `LearnedReward`'s.
+
+    It maps batches of (observation, action, terminated) to rewards. The observation is the one
+    before the action, as the discriminator read it: only its part, and stacked if it was.
+    """
+    path, reward = _new_file(path), load_kept(reward_checkpoint(run), style, trust, encoder)
+    inputs = {"action": _example(reward.blueprint.actions), "terminated": torch.ones(2).bool()}
+    _write(reward, path, reward.blueprint.observations, inputs, ["reward"])
+
+
+def _new_file(name: str | os.PathLike) -> Path:
+    if (path := Path(name)).suffix not in (".pt2", ".onnx"):
+        raise UserError(f"An export's name must end in .pt2 or .onnx: {path}")
+    refuse_existing(path)
+    return path
+
+
+def _write(model: nn.Module, path: Path, space: Space, others: Batch, outputs: list[str]) -> None:
+    """The `model` takes an observation of `space`, and then inputs like the `others`."""
     model.cpu().eval().requires_grad_(False)
     model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    inputs = _example(blueprint.observations), _example(blueprint.actions), torch.ones(2).bool()
     batch = {0: torch.export.Dim("batch")}
-    space = blueprint.observations
-    shapes = space.nest(dict.fromkeys(space.parts, batch)) or batch, *[batch] * (2 + len(memories))
-    program = torch.export.export(model, (*inputs, *memories), dynamic_shapes=shapes)
+    shapes = space.nest(dict.fromkeys(space.parts, batch)) or batch, *[batch] * len(others)
+    program = torch.export.export(model, (_example(space), *others.values()), dynamic_shapes=shapes)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".pt2":
         torch.export.save(program, path)
@@ -84,8 +115,8 @@ def export_policy(
     torch.onnx.export(
         program,
         f=path,
-        input_names=[*names, "previous_action", "episode_start", *["memory"] * len(memories)],
-        output_names=["action", *["next_memory"] * len(memories)],
+        input_names=[*names, *others],
+        output_names=outputs,
         external_data=False,
         verbose=False,
     )

@@ -5,38 +5,28 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from corgail_lightning.core.errors import UserError
-from corgail_lightning.core.settings import DiscriminatorSettings
-from corgail_lightning.core.spaces import Space
-from corgail_lightning.envs.stacking import push_history, start_history
-from corgail_lightning.inference.trained_policy import (
-    check_spaces,
-    check_style,
-    policy_from_checkpoint,
-)
-from corgail_lightning.networks.discriminator import DISCRIMINATORS
-from corgail_lightning.rewards.payment import Payment
-from corgail_lightning.rewards.scoring import mix_scores, score_steps
-from corgail_lightning.storage.checkpoints import (
-    ENTRY,
-    read_checkpoint,
-    stored_queue,
-    weights_under,
-)
+from corgail_lightning.envs.restarting import as_rows, on_host
+from corgail_lightning.inference.paying import open_payer
 
 
 class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
-    """Pays what the discriminator queue paid the policy when the checkpoint was written.
+    """Pays a run's kept reward. The environment's own moves to info["env_reward"].
 
-    The environment's own reward moves to info["env_reward"]. Codes are the mediator's likeliest.
+    Given a Gymnasium `VectorEnv`, it is a vector wrapper, and pays the whole batch in one call.
 
     Args:
-        run: A checkpoint, or a run directory, which stands for its best checkpoint.
+        run: A checkpoint, or a run directory, which stands for its last checkpoint.
         style: The style that is paid for, if the demonstrations had several.
         trust, encoder: As for `load_policy`.
     """
+
+    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(env, VectorEnv):
+            return _VectorReward(env, *args, **kwargs)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -46,58 +36,67 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         trust: bool = False,
         encoder: Any = None,
     ) -> None:
-        super().__init__(env)
-        checkpoint = read_checkpoint(run)
-        saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
-        if not weights_under(checkpoint, "payment."):
+        if not isinstance(env, gym.Env):
             raise UserError(
-                f"{run} learned no reward: it was trained without the game's discriminator."
+                f"LearnedReward wraps a Gymnasium Env or VectorEnv, not a {type(env).__name__}. "
+                "With Stable-Baselines3, use make_vec_env(..., wrapper_class=LearnedReward, "
+                'wrapper_kwargs={"run": run}).'
             )
-        self._agent = policy_from_checkpoint(checkpoint, False, trust, encoder).agents[0]
-        self._blueprint = blueprint = self._agent.blueprint
-        observations = Space.of(env.observation_space, "observation")
-        check_spaces(blueprint, observations, Space.of(env.action_space, "action"))
-        check_style(blueprint, style)
-        self._style = torch.tensor([style])
-        settings = DiscriminatorSettings(**options["discriminator"])
-        members, self._weights = stored_queue(checkpoint, "discriminator")
-        with torch.random.fork_rng(devices=[]):
-            kind = DISCRIMINATORS[settings.model]
-            sees_actions = saved["demos_have_actions"] and not settings.states_only
-            self._queue = [kind(blueprint, sees_actions) for _ in members]
-        for discriminator, state in zip(self._queue, members, strict=True):
-            discriminator.load_state_dict(state)
-        rate = saved["demo_termination_rate"] if saved["demos_have_endings"] else None
-        learner = "plan" if blueprint.plan_steps else "sac" if "sac" in options else "ppo"
-        self._pay = Payment(settings, options[learner]["gamma"], rate)
-        self._pay.load_state_dict(weights_under(checkpoint, "payment."))
+        super().__init__(env)
+        spaces = env.observation_space, env.action_space
+        self._payer = open_payer(run, spaces, style, trust, encoder)
+
+    def _observe(self, observation: Any, first: bool) -> None:
+        self._payer.observe(self._payer.task.observations.collate([observation]), np.array([first]))
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        space = self._blueprint.observations
-        self._history = start_history(space.collate([observation]), space.frames)
-        self._previous_action: torch.Tensor | None = None
+        self._observe(observation, True)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        taken = torch.from_numpy(self._blueprint.actions.collate([action]))
+        taken = self._payer.task.actions.collate([action])
         observation, env_reward, terminated, truncated, info = self.env.step(action)
-        reward = self._reward(taken, bool(terminated))
-        reached = self._blueprint.observations.collate([observation])
-        self._history = push_history(self._history, reached, np.array([False]))
+        reward = self._payer(taken, np.array([terminated], bool)).item()
+        self._observe(observation, False)
         return observation, reward, terminated, truncated, {**info, "env_reward": env_reward}
 
-    @torch.no_grad()
-    def _reward(self, action: torch.Tensor, terminated: bool) -> float:
-        policy, previous = self._agent.policy, self._previous_action
-        state = torch.from_numpy(self._history).reshape(1, *policy.normaliser.space.stacked_shape)
-        # Converting it to a sample and back clips it to its bounds, as in training.
-        self._previous_action = action = policy.codec.to_action(policy.codec.to_sample(action))
-        first = torch.tensor([previous is None])
-        previous = action if previous is None else previous
-        code, _ = self._agent.mediate(policy.features(state), previous, first, self._style, True)
-        scores = score_steps(self._queue, {"observation": state, "action": action, "code": code})
-        ended = torch.tensor([terminated])
-        return float(
-            self._pay(*mix_scores(self._queue, self._weights, scores, state[ended]), ended)
-        )
+
+class _VectorReward(VectorWrapper):
+    def __init__(
+        self,
+        env: VectorEnv,
+        run: str | os.PathLike,
+        style: int = 0,
+        trust: bool = False,
+        encoder: Any = None,
+    ) -> None:
+        super().__init__(env)
+        spaces = env.single_observation_space, env.single_action_space
+        self._payer = open_payer(run, spaces, style, trust, encoder)
+        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._restarting = np.zeros(env.num_envs, bool)
+
+    def _rows(self, observation: Any) -> np.ndarray:
+        return as_rows(self._payer.task.observations, observation)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        mask = np.array((options or {}).get("reset_mask", np.ones(self.num_envs, bool)))
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._payer.restart(self._rows(observation), mask)
+        self._restarting &= ~mask
+        return observation, info
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        taken = as_rows(self._payer.task.actions, actions)
+        observation, env_reward, terminated, truncated, info = self.env.step(actions)
+        ended = np.array(on_host(terminated), bool)
+        reward = np.where(self._restarting, 0.0, self._payer(taken, ended))
+        done, first = ended | on_host(truncated), self._restarting
+        if self._mode == AutoresetMode.NEXT_STEP:  # That step's action is ignored.
+            self._restarting = done
+        elif self._mode == AutoresetMode.SAME_STEP:
+            first = done
+        self._payer.observe(self._rows(observation), first)
+        paid = {"env_reward": env_reward, "_env_reward": np.ones(self.num_envs, bool)}
+        return observation, reward, terminated, truncated, {**info, **paid}

@@ -27,6 +27,12 @@ BLOCK = 4  # Steps of the critics whose targets are worked out together.
 ACTOR_EVERY = 2  # Steps of the critics for each of the actor's.
 AVERAGING = 0.02  # How far the averaged actor follows the trained one, after each block.
 LEAST_LOG_STD = -4.0
+_START = ("observation", "code", "action", "state", "taken", "cloned")
+_END = ("next_observation", "next_code", "next_state")
+
+
+def _nothing(steps: Batch) -> Tensor:
+    return torch.zeros_like(steps["terminated"], dtype=torch.float32)
 
 
 class SAC(Learner):
@@ -121,7 +127,8 @@ class SAC(Learner):
 
     def remember(self, rollout: Rollout) -> Source:
         if self.replay is None or self.replay.num_envs != rollout.num_envs:
-            self.replay = Replay(self.task.agent, self.settings.capacity, rollout)
+            task = self.task
+            self.replay = Replay(task.agent, self.settings.capacity, rollout, task.reward_reads)
         else:
             self.replay.add(rollout)
         return self.replay
@@ -138,6 +145,7 @@ class SAC(Learner):
             parts = (self.replay.sample(batch) for _ in range(self._updates // ACTOR_EVERY))
             turn.descend("inverse", inverse_loss, ((self.inverse, policy, part) for part in parts))
         steps, windows = self._draw(reward, shown, batch - shown)
+        unpaid = 0 if self.task.pays_demonstrations else shown
         anchor = torch.tensor(self.anchor_weight(), device=self.begun.device)  # A graph's input.
         weights = settings.entropy, self.task.settings.cloning.weight, shown, anchor
         self._trade_weights()
@@ -151,7 +159,8 @@ class SAC(Learner):
                 for first in range(0, BLOCK * batch, batch)
             ]
             pairs = zip(batches, targets.split(batch), strict=True)
-            turn.descend("critic", losses.critic_loss, ((self.critics, *pair) for pair in pairs))
+            valued = ((self.critics, *pair, unpaid) for pair in pairs)
+            turn.descend("critic", losses.critic_loss, valued)
             self.targets.follow(self.critics, 1 - (1 - settings.target_rate) ** BLOCK)
             if self.replay.rounds > settings.critic_rounds:
                 series = ((policy, self.critics, b, *weights) for b in batches[::ACTOR_EVERY])
@@ -170,8 +179,9 @@ class SAC(Learner):
         for source, count in sources:
             if source is None or not count:
                 continue
+            paid = reward if source is self.replay or self.task.pays_demonstrations else _nothing
             steps, windows = draw_windows(
-                source, updates * count, settings.return_steps, reward, settings.gamma
+                source, updates * count, settings.return_steps, paid, settings.gamma
             )
             if self.inverse is not None and source is not self.replay:
                 steps["action"] = self.inverse.guess(self.task.agent.policy, steps)
@@ -180,13 +190,10 @@ class SAC(Learner):
             windows["return"] = windows["return"] / (1 - settings.gamma)
             windows |= {key: windows[key] + offset for key in ("start", "end")}
             offset += size(steps)
-            parts += map(self._inputs, chunks(steps))
+            parts += (select(self._inputs(part), *_START, *_END) for part in chunks(steps))
             drawn.append({key: value.view(updates, count) for key, value in windows.items()})
         inputs = join(parts)
-        ends = {
-            "start": select(inputs, "observation", "code", "action", "state", "taken", "cloned"),
-            "end": select(inputs, "next_observation", "next_code", "next_state"),
-        }
+        ends = {"start": select(inputs, *_START), "end": select(inputs, *_END)}
         return ends, {key: torch.cat([each[key] for each in drawn], 1) for key in drawn[0]}
 
     def _inputs(self, steps: Batch) -> Batch:

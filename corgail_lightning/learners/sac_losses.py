@@ -24,9 +24,12 @@ def _clipped(codec: ActionCodec, sample: Tensor) -> Tensor:
     return codec(codec.to_action(sample))
 
 
-def critic_loss(critics: TwinCritics, steps: Batch, target: Tensor) -> tuple[Tensor, Batch]:
-    values = critics(steps["state"], steps["taken"])
-    loss = (values - target).square().sum(0).mean()
+def critic_loss(
+    critics: TwinCritics, steps: Batch, target: Tensor, unpaid: int = 0
+) -> tuple[Tensor, Batch]:
+    """The first `unpaid` steps have no reward, and are left out."""
+    values = critics(steps["state"][unpaid:], steps["taken"][unpaid:])
+    loss = (values - target[unpaid:]).square().sum(0).mean()
     return loss, {"critic/loss": loss}
 
 

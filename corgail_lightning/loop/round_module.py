@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from corgail_lightning.learners.mediation import mediator_loss
 from corgail_lightning.maths.utilities import Utilities
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.rewards.reward import Reward
+from corgail_lightning.rewards.task_share import TaskShare
 from corgail_lightning.runtime.descent import Descent, check_finite
 from corgail_lightning.runtime.stopwatch import Stopwatch
 from corgail_lightning.runtime.turn import Player, Turn
@@ -40,6 +40,7 @@ class RoundModule(LightningModule):
     policies: PolicyQueue
     learner: Learner
     reward: Reward | None
+    task_share: TaskShare | None
 
     # What it is trained and measured on.
     env: EnvSource | None
@@ -79,20 +80,30 @@ class RoundModule(LightningModule):
                 return
 
             with phase("discriminator"):  # It steps against the queue of policies.
+                rollout = replace(rollout, steps=rollout.steps | reward.annotate(rollout, turn))
                 self.policies.observe(rollout.steps, reward.reads)
                 experience = learner.remember(rollout)
-                if self.task.demos is not None:
-                    reward.update(self.task.demos, experience, turn)
+                if reward.expert is not None:
+                    reward.update(reward.expert, experience, turn)
 
             with phase("reward"):  # The queue of discriminators pays the policy.
                 steps = reward.calibrate(rollout.steps, turn)
+                if self.task_share is not None:
+                    self.task_share.calibrate(steps, turn)
 
             with phase("policy"):
-                steps = learner.update(replace(rollout, steps=steps), partial(_paid, reward), turn)
+                steps = learner.update(replace(rollout, steps=steps), self._paid, turn)
 
             if self.agent.mediator is not None:
                 with phase("mediator"):  # Eq. 8, from every queued strategy's utility.
                     self._move_mediator(steps, reward, turn)
+
+    @torch.no_grad()
+    def _paid(self, batch: Batch) -> Tensor:
+        """A learner's loss must not reach the reward's weights."""
+        assert self.reward is not None
+        paid = self.reward(batch)
+        return paid if self.task_share is None else self.task_share(paid, batch)
 
     def _move_mediator(self, steps: Batch, reward: Reward, turn: Turn) -> None:
         settings = self.settings.mediator
@@ -219,12 +230,6 @@ class RoundModule(LightningModule):
     def release(self) -> None:
         """Close the environments, and put back what training changed in this process."""
         raise NotImplementedError
-
-
-@torch.no_grad()
-def _paid(reward: Reward, batch: Batch) -> Tensor:
-    """A learner's loss must not reach the reward's weights."""
-    return reward(batch)
 
 
 def _unpaid(batch: Batch) -> Tensor:

@@ -72,6 +72,11 @@ class ActionCodec(nn.Module):
             flat - self.low if self.space.counts else ((flat - self.centre) / self.radius).float()
         )
 
+    def clipped(self, action: Tensor) -> Tensor:
+        if self.space.discrete:
+            return action
+        return action.reshape(-1, math.prod(self.space.shape)).clamp(self.low, self.high)
+
     def forward(self, action: Tensor) -> Tensor:
         """An action as a network's input."""
         return one_hot(action, self.space) if self.space.discrete else self.to_sample(action)

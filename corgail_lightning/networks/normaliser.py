@@ -96,7 +96,7 @@ class Normaliser(nn.Module):
         values, start = [], 0
         for part in self.space.parts.values():
             dtype = getattr(torch, part.dtype)
-            stop = start + math.prod(part.shape) * dtype.itemsize
+            stop = start + part.byte_size
             raw = observation[..., start:stop]
             if dtype != torch.uint8:  # Reading bytes as a wider type needs them aligned.
                 raw = raw.flatten().clone().view(dtype)

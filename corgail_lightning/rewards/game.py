@@ -8,8 +8,11 @@ from torch import Tensor, nn
 
 from corgail_lightning.core.batch import Batch, draw, join, select, size
 from corgail_lightning.core.naming import import_named
+from corgail_lightning.experience.demo_source import DemoSource
+from corgail_lightning.experience.history import History
 from corgail_lightning.experience.mixed_strategy import MixedStrategy
-from corgail_lightning.experience.source import Source
+from corgail_lightning.experience.motion import Windows
+from corgail_lightning.experience.source import Rollout, Source
 from corgail_lightning.experience.task import Task
 from corgail_lightning.maths.equilibrium import max_entropy_equilibrium
 from corgail_lightning.maths.weights import equilibrium_weights
@@ -41,31 +44,54 @@ def payoff_matrix(
     return (means[:, :1] - means[:, 1:]) / (scores.std(-1, correction=0, keepdim=True) + 1e-6)
 
 
+def judged(steps: Batch) -> Batch:
+    """A motion prior's windows take the place of the agent's observations."""
+    return {**steps, "observation": steps["motion"]} if "motion" in steps else steps
+
+
 class Game(Reward):
     """Each live player faces its opponent's whole queue, as in Eq. 3-5."""
 
-    reads = STEP_KEYS
+    reads: tuple[str, ...] = STEP_KEYS
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        demos, policy, settings = task.demos, task.agent.policy, task.settings.discriminator
+        motion, settings = task.motion, task.settings.discriminator
+        demos = task.demos if motion is None else motion.demos
         assert demos is not None
+        self.demos, self.blueprint = demos, task.agent.blueprint
+        normaliser = task.agent.policy.normaliser if motion is None else motion.normaliser
+        if motion is not None:
+            self.reads, self.pays_demonstrations = (*STEP_KEYS, "motion"), False
+            self._windows = Windows(normaliser.space, motion.columns, task.agent)
+            network = self.blueprint.network
+            if not normaliser.space.has_images:
+                network = replace(network, encoder="flat", freeze_encoder=False)
+            self.blueprint = replace(self.blueprint, observations=normaliser.space, network=network)
         self.settings = settings if demos.knows_endings else replace(settings, ending_weight=0.0)
-        self._loss = LOSSES.get(settings.loss) or import_named(settings.loss, "discriminator.loss")
+        self.loss = LOSSES.get(settings.loss) or import_named(settings.loss, "discriminator.loss")
         kind = DISCRIMINATORS[settings.model]
         sees_actions = demos.has_actions and not settings.states_only
-        self.discriminator: Discriminator = kind(task.agent.blueprint, sees_actions)
-        self.discriminator.normaliser.load_state_dict(policy.normaliser.state_dict())
+        self.discriminator: Discriminator = kind(self.blueprint, sees_actions)
+        self.discriminator.normaliser.load_state_dict(normaliser.state_dict())
         if isinstance(self.discriminator.encoder, Whitening) and task.whitening is not None:
             self.discriminator.encoder.load_state_dict(task.whitening.state_dict())
         project(self.discriminator, settings)
         self.queue: MixedStrategy[Discriminator] = MixedStrategy(
             self.discriminator, task.settings.game
         )
+        game = task.settings.game
+        kept = game.history if game.queue_size > 1 else 0
+        self.history: History[Discriminator] = History(self.discriminator, kept)
+        self.beginners: list[Discriminator] = []
         rate = demos.termination_rate if demos.knows_endings else None
         self.pay = Payment(settings, task.settings.gamma, rate)
         self._endings_per_step = demos.endings_per_step
         self._latest: tuple[Batch, Tensor] | None = None  # The round's steps, and their pay.
+
+    @property
+    def expert(self) -> DemoSource:
+        return self.demos
 
     @property
     def discriminators(self) -> list[Discriminator]:
@@ -79,15 +105,22 @@ class Game(Reward):
         return {
             "discriminator": self.discriminator,
             "discriminator_queue": self.queue,
+            "discriminator_history": self.history,
             "payment": self.pay,
         }
 
     def freeze(self) -> None:
         self.queue.freeze(self.discriminator)
 
+    def look_back(self, round_number: int) -> None:
+        self.history.offer(self.discriminator, round_number)
+
+    def annotate(self, rollout: Rollout, turn: Turn) -> Batch:
+        return {} if self.task.motion is None else {"motion": self._windows(rollout)}
+
     def payoff(self, expert: Source) -> Tensor:
         """The discriminators' payoff matrix, [K, K]. The policies' is its negative."""
-        policies = [sample["steps"] for sample in self.task.policies.samples]
+        policies = [judged(sample["steps"]) for sample in self.task.policies.samples]
         return payoff_matrix(self.discriminators, expert.sample(PAYOFF_SAMPLE), policies)
 
     def update(self, expert: Source, agent: Source, turn: Turn) -> None:
@@ -95,10 +128,9 @@ class Game(Reward):
         if self.task.settings.game.weights == "equilibrium":
             self._weigh_by_equilibrium(turn.average(self.payoff(expert)))
         *_, theta = self.discriminator.step_head.parameters()
-        for steps, endings in self._batches(expert, agent, turn):
+        for steps, endings in self.batches(expert, agent, turn):
             before = theta.detach().clone() if settings.model == "kernel" else None
-            inputs = self.discriminator, steps, endings, settings, self._loss
-            turn.descend("discriminator", discriminator_loss, [inputs])
+            turn.descend("discriminator", self.objective, [(self.discriminator, steps, endings)])
             if settings.constraint != "spectral":
                 project(self.discriminator, settings)
         if settings.constraint == "spectral":  # It costs as much as a step, so it comes once.
@@ -108,6 +140,11 @@ class Game(Reward):
             moved = (theta.detach() - before).norm()
             turn.metrics["discriminator/projected_gradient_norm"] = moved / settings.lr
 
+    def objective(
+        self, discriminator: Discriminator, steps: Batch, endings: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, Batch]:
+        return discriminator_loss(discriminator, steps, endings, self.settings, self.loss)
+
     def _weigh_by_equilibrium(self, payoff: Tensor) -> None:
         matrix = payoff.cpu().double().numpy()
         joint = max_entropy_equilibrium(matrix, -matrix)
@@ -115,19 +152,21 @@ class Game(Reward):
             equilibrium_weights(joint.sum(axis), self.queue.live_share) for axis in (1, 0)
         )
 
-    def _batches(
+    def batches(
         self, expert: Source, agent: Source, turn: Turn
     ) -> Iterator[tuple[Batch, tuple[Tensor, Tensor]]]:
         """Steps and endings for each move, the expert's first. A round's are drawn at once."""
         settings, moves = self.settings, self.settings.steps
         count = moves * turn.share(settings.batch)
-        steps = join([select(source.sample(count), *STEP_KEYS) for source in (expert, agent)])
+        keys = [key for key in self.reads if key != "motion"]
+        steps = join([select(judged(source.sample(count)), *keys) for source in (expert, agent)])
         count = moves * turn.share(settings.ending_batch) if settings.ending_weight else 0
         endings = agent.sample_endings(count)
         expert_endings = expert.sample_endings(len(endings))
+        if self.task.motion is not None:  # There are none, but they must have the part's shape.
+            endings = expert_endings
         if settings.ending_decoys:  # They share the expert's scenery, so that it proves nothing.
-            assert self.task.demos is not None
-            decoys = self.task.demos.sample_decisions(len(endings))["observation"]
+            decoys = self.demos.sample_decisions(len(endings))["observation"]
             endings = torch.cat([endings, decoys])
 
         space = self.discriminator.normaliser.space
@@ -142,7 +181,7 @@ class Game(Reward):
             yield batch, (first, second)
 
     def score(self, steps: Batch) -> Tensor:
-        return score_steps(self.discriminators, steps)
+        return score_steps(self.discriminators, judged(steps))
 
     def calibrate(self, steps: Batch, turn: Turn) -> Batch:
         """Scoring takes a quarter of a round on images, so the steps carry their scores on."""
@@ -150,8 +189,7 @@ class Game(Reward):
         step_scores, ending_scores = self._mix(steps, scores)
         self.pay.calibrate(step_scores, ending_scores, self._endings_per_step, turn.average)
         if self.pay.termination_rate is None:
-            assert self.task.demos is not None
-            expert = self.task.demos.sample(turn.share(self.settings.batch))
+            expert = self.demos.sample(turn.share(self.settings.batch))
             self.pay.calibrate_to_expert(self._mix(expert, self.score(expert))[0], turn.average)
         paid = self.pay(step_scores, ending_scores, steps["terminated"])
         turn.metrics |= {"reward/score_mean": step_scores.mean(), "reward/paid_mean": paid.mean()}
@@ -167,5 +205,6 @@ class Game(Reward):
         return steps["scores"].T if "scores" in steps else self.score(steps)
 
     def _mix(self, steps: Batch, scores: Tensor) -> tuple[Tensor, Tensor]:
-        endings = steps["observation"].index_select(0, steps["terminated"].nonzero()[:, 0])
+        rows = steps["terminated"].nonzero()[:, 0]
+        endings = judged(steps)["observation"].index_select(0, rows)
         return mix_scores(self.discriminators, self.queue.weights, scores, endings)

@@ -36,13 +36,18 @@ def discriminator_loss(
     endings: tuple[Tensor, Tensor],
     settings: DiscriminatorSettings,
     step_loss: Loss,
+    offset: Tensor | None = None,
 ) -> tuple[Tensor, Batch]:
-    """Half of `steps` are the expert's, then half the agent's. Either's `endings` may be empty."""
+    """Half of `steps` are the expert's, then half the agent's. Either's `endings` may be empty.
+
+    An `offset` is added to each step's score, for the `step_loss`.
+    """
     count = len(steps["action"])
     states = discriminator.normaliser(torch.cat([steps["observation"], *endings]))
     features, *ending_features = discriminator.encoder(states).split([count, *map(len, endings)])
     action, code = discriminator.context(steps)
-    expert_scores, agent_scores = discriminator.score_steps(features, action, code).chunk(2)
+    scores = discriminator.score_steps(features, action, code)
+    expert_scores, agent_scores = (scores if offset is None else scores + offset).chunk(2)
 
     loss = step_loss(expert_scores, agent_scores)
     metrics = {

@@ -30,6 +30,10 @@ def _from_version_3(checkpoint: dict[str, Any]) -> None:
         }
     state["policy_queue._extra_state"] = policies
 
+    if "game" in options:  # It kept no history.
+        options["game"]["history"] = 0
+        state["discriminator_history._extra_state"] = {"order": [], "rounds": []}
+
     if options.get("algorithm") == "bc":
         state = {k: v for k, v in state.items() if not k.startswith(("discriminator", "payment"))}
         if optimisers := checkpoint.get("optimizer_states"):
@@ -52,7 +56,6 @@ def _from_version_3(checkpoint: dict[str, Any]) -> None:
     saved |= {
         "derived": None,
         "demos_fingerprint": None,
-        "demos_have_endings": True,
         "signatures": [],
     }
 

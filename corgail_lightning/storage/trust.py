@@ -17,7 +17,7 @@ from corgail_lightning.core.errors import UserError
 
 _KEY_FILE = "signing-key"
 # Paths and slices have colons too.
-_DATA_OPTIONS = ("demos", "demo_columns", "demo_episodes", "start_from", "derived")
+_DATA_OPTIONS = ("demos", "demo_columns", "demo_episodes", "start_from", "reward_from", "derived")
 _HARMLESS = re.compile(
     r"envpool:[-/\w]+|timm:\w[\w.]*|(corgail|pytorch)_lightning\.(callbacks\.|loggers\.)?[A-Z]\w+"
 )

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from corgail_lightning.demos import (
     locate,
     spaces_of,
 )
+from corgail_lightning.demos.demonstrations import parts_of
 from corgail_lightning.demos.storage import chunks
 from corgail_lightning.envs import EnvSource
 
@@ -30,13 +32,17 @@ SAMPLE_BYTES = 2**27
 
 @dataclass(frozen=True)
 class Dataset:
-    """The split is two lists of episodes, because a set of images is too large to copy."""
+    """The split is two lists of episodes, because a set of images is too large to copy.
+
+    If it is `partial`, the demonstrations hold only the part that the discriminator reads.
+    """
 
     demos: Demonstrations
     observations: Space
     actions: Space
     training: np.ndarray
     fingerprint: str
+    partial: bool = False
 
     @property
     def held_out(self) -> np.ndarray:
@@ -54,13 +60,21 @@ class Dataset:
 
 
 def load_dataset(
-    source: Any, env: EnvSource | None, held_out: float, options: dict[str, Any]
+    source: Any,
+    env: EnvSource | None,
+    held_out: float,
+    options: dict[str, Any],
+    part: Space | None = None,
 ) -> Dataset:
     """Episodes beyond `num_demos` are held out for free. Only without any is a share set aside."""
     count, spare = options["num_demos"], SPARE_EPISODES if held_out else 0
     columns, episodes = options["demo_columns"], options["demo_episodes"]
     read = load_demos(source, count, columns, episodes=episodes, spare=spare, env=env)
-    if env is None:
+    partial = False
+    if env is not None and part is not None and (partial := _lacks(read, env.observations, part)):
+        observations, actions = env.observations, env.actions
+        demos = fit_to_spaces(replace(read, actions=None), part, actions)
+    elif env is None:
         seen, taken = spaces_of(read)
         observations, actions = Space.of(seen, "observation"), Space.of(taken, "action")
         actions = replace(actions, inferred=True)
@@ -73,7 +87,17 @@ def load_dataset(
     digest = fingerprint(replace(demos, terminated=read.terminated)[: len(training)])
     if len(training) == len(demos) >= FEWEST_TO_SPLIT and held_out:
         training = np.setdiff1d(training, spread_sample(len(demos), held_out))
-    return Dataset(demos, observations, actions, training, digest)
+    return Dataset(demos, observations, actions, training, digest, partial)
+
+
+def _lacks(demos: Demonstrations, whole: Space, part: Space) -> bool:
+    """Whether they hold less than whole observations."""
+    seen = demos.observations
+    if whole.parts and isinstance(seen, Mapping):
+        return len(seen) < len(whole.parts)
+    if whole.parts:
+        return len(part.parts) < len(whole.parts)
+    return sum(each[0].size for each in parts_of(seen)) < math.prod(whole.shape)
 
 
 def spread_sample(count: int, share: float) -> np.ndarray:

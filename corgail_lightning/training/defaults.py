@@ -10,6 +10,8 @@ from corgail_lightning.demos import Demonstrations
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.storage.configs import Table
 from corgail_lightning.training.choices import as_options, as_table
+from corgail_lightning.training.from_scratch import FROM_SCRATCH, SAC_FROM_SCRATCH
+from corgail_lightning.training.motion_prior import MOTION_PRIOR, SAC_WITH_A_TASK, WITH_A_TASK
 from corgail_lightning.training.off_policy import (
     OFF_POLICY,
     OFF_POLICY_WITH_ACTIONS,
@@ -70,6 +72,8 @@ VECTORS: Table = {
         "bounded": False,
         "states_only": False,
         "goal_share": 0.0,
+        "reads": [],
+        "window": 0,
     },
     "mediator": {
         "styles": 0,
@@ -85,6 +89,8 @@ VECTORS: Table = {
         "weights": "uniform",
         "sample_size": 1024,
         "regulariser": "ftpl",
+        "history": 8,
+        "beginners": 0,
     },
     "evaluation": {
         "times": 10,
@@ -116,6 +122,7 @@ IMAGES: Table = {
         "shift": 3,
         "ending_weight": 3.0,
     },
+    "game": {"history": 2},  # Each costs a pass through a CNN.
     "evaluation": {"episodes": 64, "final_episodes": 512},
 }
 
@@ -156,7 +163,19 @@ MOST_LOCKSTEP_GROWTH = 8
 FEWEST_JOINTS = 3  # With fewer continuous actions, PPO already matches cloning.
 LARGEST_OFF_POLICY_BATCH = 64  # A guess: beyond it, steps are cheap enough to suit PPO.
 # The options that defaults follow from.
-_BASIS = ("algorithm", "learner", "reward", "env", "env_kwargs", "wrappers", "demos", "num_demos")
+_BASIS = (
+    "algorithm",
+    "learner",
+    "reward",
+    "env",
+    "env_kwargs",
+    "wrappers",
+    "demos",
+    "num_demos",
+    "reward_from",
+    "task_reward",
+    "motion",
+)
 
 
 @dataclass(frozen=True)
@@ -168,6 +187,9 @@ class Traits:
         batch: The number of environments, if the user's batched environment fixes it.
         lockstep: The length of its episodes, if they all begin together and cannot be staggered.
         size: The entries in an observation.
+        from_scratch: The policy sees no demonstrations.
+        motion: The discriminator reads a part of the observation, or a window.
+        tasked: The environment's reward has a share.
         played_share: How much of the time limit a demonstration takes; 0 if there is none.
     """
 
@@ -183,6 +205,9 @@ class Traits:
     size: int = 1
     demo_steps: int = 0
     played_share: float = 0.0
+    from_scratch: bool = False
+    motion: bool = False
+    tasked: bool = False
 
     @classmethod
     def of(
@@ -214,7 +239,7 @@ class Traits:
 def suits_off_policy(traits: Traits, actions: Space, chosen: Table) -> bool:
     """Whether it is like the robot tasks on which sac was measured to do better than PPO."""
     joints = 0 if actions.discrete else actions.size
-    plain = not (traits.images or traits.own_encoder or traits.mixed)
+    plain = not (traits.images or traits.own_encoder or traits.mixed or traits.from_scratch)
     few_envs = (traits.batch or chosen["rollout"].get("num_envs", 1)) <= LARGEST_OFF_POLICY_BATCH
     return joints >= FEWEST_JOINTS and plain and few_envs
 
@@ -248,6 +273,10 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
         mixture = [MIXED_VECTORS] + [WHITENED] * (not traits.wide)
         mixture += [MIXED_WITH_ACTIONS] * traits.has_actions
         layers = [*[WITH_ACTIONS] * traits.has_actions, *mixture * traits.mixed, recipe.on_vectors]
+        layers += [FROM_SCRATCH] * traits.from_scratch
+    if recipe.off_policy:
+        layers += [SAC_FROM_SCRATCH] * traits.from_scratch + [SAC_WITH_A_TASK] * traits.tasked
+    layers += [MOTION_PRIOR] * traits.motion + [WITH_A_TASK] * traits.tasked
     layers = [VECTORS, *layers, recipe.defaults]
     table = {
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}

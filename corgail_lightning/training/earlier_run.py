@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import name_of
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.inference.trained_policy import check_spaces, policy_from_checkpoint
 from corgail_lightning.networks.agent import Agent, Blueprint
 from corgail_lightning.networks.transfer import inherit
@@ -12,17 +13,19 @@ from corgail_lightning.rewards.game import Game
 from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.storage.checkpoints import ENTRY, read_checkpoint, weights_under
 from corgail_lightning.training.choices import Choices
-from corgail_lightning.training.dataset import Dataset
 
+Spaces = tuple[Space, Space]  # Of observations, and of actions.
 _FREE = ("freeze_encoder",)  # The other network options are part of the weights.
 
 
 class EarlierRun:
     """Its networks' settings become the new run's, as do its scales of inputs and actions."""
 
-    def __init__(self, path: str | os.PathLike, data: Dataset, choices: Choices) -> None:
+    def __init__(
+        self, path: str | os.PathLike, spaces: Spaces, fingerprint: str | None, choices: Choices
+    ) -> None:
         self._checkpoint = checkpoint = read_checkpoint(path)
-        self._same_demos = checkpoint[ENTRY].get("demos_fingerprint") == data.fingerprint
+        self._same_demos = checkpoint[ENTRY].get("demos_fingerprint") == (fingerprint or "")
         chosen = choices.chosen["network"]
         for name, saved in checkpoint[ENTRY]["blueprint"]["network"].items():
             given = name_of(chosen[name]) if name == "encoder" and name in chosen else None
@@ -34,7 +37,7 @@ class EarlierRun:
         policy = policy_from_checkpoint(checkpoint, encoder=chosen.get("encoder"))
         self._agent = policy.agents[0]
         self.plan_steps = policy.blueprint.plan_steps
-        check_spaces(policy.blueprint, data.observations, data.actions)
+        check_spaces(policy.blueprint, *spaces)
         settings = asdict(replace(policy.blueprint.network, encoder=None))
         settings["encoder"] = policy.blueprint.network.encoder
         settings["squash"] = bool(settings["squash"])  # Version 3 has none.
@@ -69,7 +72,7 @@ class EarlierRun:
             * self._same_demos
             for style in agent.blueprint.styles
         ]
-        inherit(agent, self._agent, sources)
+        inherit(agent, self._agent, sources or [0])
 
     def hand_over_reward(self, reward: Reward | None) -> None:
         """A fresh discriminator would pay noise at first. One of the same shape is taken over."""

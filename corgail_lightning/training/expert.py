@@ -5,16 +5,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from corgail_lightning.core.options import check_number
 from corgail_lightning.core.settings import EvaluationSettings, PPOSettings, RolloutSettings
 from corgail_lightning.envs import EnvSource
-from corgail_lightning.experience.source import Rollout
 from corgail_lightning.networks.agent import Blueprint
 from corgail_lightning.networks.settings import NetworkSettings
 from corgail_lightning.rewards.reward import EnvironmentReward
-from corgail_lightning.runtime.ranks import average
 from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.defaults import Traits, basis_of, defaults_for
 from corgail_lightning.training.recipes import TWO_PLAYERS, Recipe
@@ -34,6 +31,8 @@ class ExpertModule(StoredModule):
         wrappers: Gymnasium wrappers, innermost first.
         derived: What an earlier run's config.yaml says that it worked out for itself.
     """
+
+    learns_scales = True
 
     def __init__(
         self,
@@ -61,32 +60,6 @@ class ExpertModule(StoredModule):
         self.choices.derive(defaults_for(self.recipe, traits), basis_of(source.to_dict()))
         self.seed = int(torch.randint(2**30, ()))
         self.build(Blueprint.for_task(source.observations, source.actions, 0, self.choices.network))
-        self._moments: Tensor | None = None  # In float64, and so on the host.
-
-    def training_step(self, rollout: Rollout, *_: Any) -> None:
-        super().training_step(rollout)
-        self._update_normaliser(rollout.steps["observation"])
-
-    def _update_normaliser(self, observations: Tensor) -> None:
-        """With no demonstrations to take statistics from, use those of all rounds so far."""
-        parts = list(self.agent.policy.normaliser.scaled_parts(observations))
-        if not parts:
-            return
-        sizes = [len(part.mean) for part, _ in parts]
-        if self._moments is None:
-            self._moments = torch.zeros(2, sum(sizes), dtype=torch.float64)
-        for (part, values), history in zip(parts, self._moments.split(sizes, dim=1), strict=True):
-            values = values.cpu().double()
-            moments = average(self.trainer, torch.stack([values, values**2]).mean(1))
-            mean, square = history.lerp_(moments, 1 / self.round)
-            part.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return {**super().get_extra_state(), "moments": self._moments}
-
-    def set_extra_state(self, state: Any) -> None:
-        super().set_extra_state(state)
-        self._moments = state["moments"]
 
     def options(self) -> dict[str, Any]:
         return {**super().options(), "reward_scale": self.reward_scale}

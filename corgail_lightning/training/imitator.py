@@ -23,6 +23,7 @@ from corgail_lightning.core.settings import (
     RolloutSettings,
     SACSettings,
 )
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.demos.loading import bundled_demos
 from corgail_lightning.envs import EnvSource
@@ -32,7 +33,11 @@ from corgail_lightning.inference.evaluation import record
 from corgail_lightning.inference.recording import labeller
 from corgail_lightning.networks.agent import Blueprint
 from corgail_lightning.networks.settings import NetworkSettings
+from corgail_lightning.rewards.game import Game
+from corgail_lightning.rewards.keeping import keep
 from corgail_lightning.storage.checkpoints import ENTRY, weights_under
+from corgail_lightning.storage.kept import code_of
+from corgail_lightning.storage.trust import sign
 from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.dataset import Dataset, load_dataset, written_as
 from corgail_lightning.training.defaults import (
@@ -44,20 +49,24 @@ from corgail_lightning.training.defaults import (
     suits_off_policy,
 )
 from corgail_lightning.training.earlier_run import EarlierRun
+from corgail_lightning.training.from_scratch import check_from_scratch
 from corgail_lightning.training.input_scales import fit_inputs, judges_whitening
 from corgail_lightning.training.intent import follows_plans
+from corgail_lightning.training.kept_run import KeptRun, check_kept_run
+from corgail_lightning.training.motion_prior import check_shared_reward, judged_part, make_motion
 from corgail_lightning.training.planning import check_plans, fit_to_choices, unread_option
-from corgail_lightning.training.recipes import ON_ANY_LEARNER, check_groups, recipe_for
+from corgail_lightning.training.recipes import ON_ANY_LEARNER, WITH_PLANS, check_groups, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
 
 RECORDED_EPISODES = 20
+_SOURCES = ("start_from", "reward_from")
 
 
 class CorGAILModule(StoredModule):
-    """Learns to play like the demonstrations. The environment's reward is only ever reported.
+    """Learns to play like the demonstrations. The environment's reward is only reported.
 
-    Each group of settings may also be given as a dict.
+    That is, unless it is given a `task_reward`. Each group of settings may also be given as a dict.
 
     Args:
         env: A Gymnasium id, a Procgen game, `envpool:Task`, `module:function`, a function that
@@ -77,6 +86,8 @@ class CorGAILModule(StoredModule):
         demonstrator: A function or a model that can be asked for actions. `dagger` needs one.
             Without `demos`, some of its episodes are recorded.
         start_from: An earlier run or checkpoint, whose weights this one begins with.
+        reward_from: An earlier run or checkpoint, whose kept reward trains this one, with no demos.
+        task_reward: The environment's share of the reward, from 0 to 1.
         demo_episodes: Which episodes to use, as in "0,3,10-19" or "return>100".
         demo_checks: False lets demonstrations through that only look wrong.
         derived: What an earlier run's config.yaml says that it worked out for itself.
@@ -109,6 +120,8 @@ class CorGAILModule(StoredModule):
         reward: str | Callable | None = None,
         demonstrator: Any = None,
         start_from: str | os.PathLike | None = None,
+        reward_from: str | os.PathLike | None = None,
+        task_reward: float = 0.0,
         demo_episodes: str | int | list[int | str] | None = None,
         demo_checks: bool = True,
         derived: dict[str, Any] | None = None,
@@ -127,12 +140,15 @@ class CorGAILModule(StoredModule):
         if hasattr(demos, "predict") and demonstrator is None:
             demos, demonstrator = None, demos
         self._task_decides = not (learner or implied or reward or choices.chosen["ppo"])
+        self.task_reward = check_number("task_reward", task_reward, 0, 1, whole=False)
         self._options = {
             "algorithm": str(self.algorithm),
             "learner": learner and name_of(learner),
             "reward": reward and name_of(reward),
             "demonstrator": demonstrator if isinstance(demonstrator, str) else None,
             "start_from": plain(start_from),
+            "reward_from": plain(reward_from),
+            "task_reward": self.task_reward,
             "demos": None,
             "num_demos": None if num_demos is None else check_number("num_demos", num_demos, 1),
             "demo_columns": plain(demo_columns),
@@ -140,10 +156,18 @@ class CorGAILModule(StoredModule):
             "demo_checks": bool(demo_checks),
         }
         self._demonstrator = import_named(demonstrator, "demonstrator")
-        self._load_dataset(demos)
-        self._earlier = (
-            None if start_from is None else EarlierRun(start_from, self.dataset, choices)
-        )
+        self._part = judged_part(self.env, choices.chosen)
+        self._kept, self.dataset = None, None
+        if reward_from is None:
+            self.dataset = self._load_dataset(demos)
+        else:
+            check_kept_run(choices.chosen, self._options | {"demos": demos}, self.env)
+            self._kept = KeptRun(
+                reward_from, self._spaces, choices.chosen["network"].get("encoder")
+            )
+        self._earlier = None
+        if start_from is not None:
+            self._earlier = EarlierRun(start_from, self._spaces, self._fingerprint, choices)
         blueprint = self._design(derived or {})
         self.seed = int(torch.randint(2**30, ()))
         self.build(blueprint)
@@ -154,9 +178,25 @@ class CorGAILModule(StoredModule):
     @property
     def demos(self) -> Demonstrations:
         """Those that are trained on."""
+        if self.dataset is None:
+            raise AttributeError("A run on a kept reward has no demonstrations.")
         return self.dataset.demos[self.dataset.training]
 
-    def _load_dataset(self, demos: Any) -> None:
+    @property
+    def _whole(self) -> Dataset | None:
+        """The demonstrations, if there are any that the policy can read."""
+        return None if self.dataset is None or self.dataset.partial else self.dataset
+
+    @property
+    def _spaces(self) -> tuple[Space, Space]:
+        source: Any = self.dataset or self.env
+        return source.observations, source.actions
+
+    @property
+    def _fingerprint(self) -> str | None:
+        return None if self.dataset is None else self.dataset.fingerprint
+
+    def _load_dataset(self, demos: Any) -> Dataset:
         if self._demonstrator is not None and self.env is None:
             raise UserError("A demonstrator needs an env to play in.")
         if demos is not None and self._demonstrator is not None and self.algorithm != "dagger":
@@ -167,29 +207,48 @@ class CorGAILModule(StoredModule):
         if demos is None:
             raise UserError(f"Give demos: a path, or one of {', '.join(bundled_demos())}.")
         held_out = (VECTORS["evaluation"] | self.choices.chosen["evaluation"])["held_out"]
-        self.dataset: Dataset = load_dataset(demos, self.env, held_out, self._options)
+        part = self._part and self._part[0]
+        data = load_dataset(demos, self.env, held_out, self._options, part)
         self._options["demos"] = written_as(demos, self._options["demo_columns"])
-        if self.env is not None:
-            self.env.typical_length = int(self.dataset.demos.lengths.max())
+        if self.env is not None and not data.partial:
+            self.env.typical_length = int(data.demos.lengths.max())
+        return data
 
     def _design(self, derived: dict[str, Any]) -> Blueprint:
         """Derive what the user left unset from the spaces and the data."""
-        data, choices = self.dataset, self.choices
         task = {**self._options, **(self.env.to_dict() if self.env else {})}
-        self._basis = basis_of(task, data.fingerprint)
-        learner = earlier_learner(derived, self._basis)
-        if plans := self._plans(learner):
+        self._basis = basis_of(task | {"motion": self._part is not None}, self._fingerprint)
+        if (data := self._whole) is None:
+            blueprint = self._design_from_scratch()
+        else:
+            blueprint = self._design_from(data, earlier_learner(derived, self._basis))
+        return blueprint if self._earlier is None else self._earlier.adapt(blueprint)
+
+    def _traits_of(self, demos: Demonstrations | None = None, mixed: bool = False) -> Traits:
+        traits = Traits.of(self._spaces[0], self.env, self.choices.chosen, demos, mixed)
+        more = {"motion": self._part is not None, "tasked": bool(self.task_reward)}
+        return replace(traits, from_scratch=demos is None, **more)  # type: ignore[arg-type]
+
+    def _design_from_scratch(self) -> Blueprint:
+        check_from_scratch(self.choices.chosen, self.recipe, self._kept is not None)
+        self._traits = self._traits_of()
+        self._derive("ppo")
+        self.learns_scales = self._kept is None and self._earlier is None
+        blueprint = Blueprint.for_task(*self._spaces, 0, self.choices.network)
+        return blueprint if self._kept is None else self._kept.adapt(blueprint)
+
+    def _design_from(self, data: Dataset, learner: str | None) -> Blueprint:
+        choices = self.choices
+        if plans := self._plans(data, learner):
             learner = "plan"
         asked = choices.chosen["mediator"].get("styles", 0)
-        searched = not plans and (asked > 1 or not data.observations.has_images)
+        searched = not (plans or self._part) and (asked > 1 or not data.observations.has_images)
         training = self.demos if searched else data.outline()
         labels = np.zeros(len(training), np.int64)
         if searched:
             labels = find_styles(training, data.observations, data.actions, asked)
         # A method that uses no styles gets a mixture's defaults too, so that comparisons are fair.
-        self._traits = Traits.of(
-            data.observations, self.env, choices.chosen, training, bool(labels.any())
-        )
+        self._traits = self._traits_of(training, bool(labels.any()))
         if not plans and learner != "ppo":
             suited = suits_off_policy(self._traits, data.actions, choices.chosen)
             learner = "sac" if suited else "ppo"
@@ -197,26 +256,20 @@ class CorGAILModule(StoredModule):
         mediator = choices.settings.mediator
         styles = describe_styles(training, labels, mediator, data.training, data.observations)
         blueprint = Blueprint.for_task(
-            data.observations,
-            data.actions,
-            mediator.code_size,
-            choices.network,
-            styles,
-            training.actions,
+            *self._spaces, mediator.code_size, choices.network, styles, training.actions
         )
-        blueprint = replace(blueprint, plan_steps=choices.settings.plan.steps or 0)
-        return blueprint if self._earlier is None else self._earlier.adapt(blueprint)
+        return replace(blueprint, plan_steps=choices.settings.plan.steps or 0)
 
-    def _plans(self, earlier: str | None) -> bool:
+    def _plans(self, data: Dataset, earlier: str | None) -> bool:
         """Whether the policy makes plans. `earlier` is the learner of a config that is repeated."""
         chosen = self.choices.chosen
-        if not self._task_decides or self.algorithm not in (*ON_ANY_LEARNER, "bc"):
+        if not self._task_decides or self.algorithm not in (*WITH_PLANS, "bc"):
             return self.recipe.plans
-        if chosen["plan"] or unread_option(chosen):
+        if chosen["plan"] or unread_option(chosen) or self.task_reward:
             return False
         if self._earlier is not None:
             return bool(self._earlier.plan_steps)
-        return earlier in (None, "plan") and follows_plans(self.dataset)
+        return earlier in (None, "plan") and follows_plans(data)
 
     def _derive(self, learner: str) -> None:
         """Take this `learner`, unless the options or the algorithm settle it."""
@@ -225,8 +278,11 @@ class CorGAILModule(StoredModule):
             self.recipe = recipe_for(self.algorithm, learner)
         elif self._task_decides and self.algorithm == "bc":
             self.recipe = recipe_for("bc", "plan" if learner == "plan" else None)
+        if self._kept is not None:
+            self.recipe = self._kept.paying(self.recipe)
+        check_shared_reward(self.recipe, self.task_reward, self._part is not None)
         if self.recipe.plans:
-            game, continuous = self.recipe.reward is not None, not self.dataset.actions.discrete
+            game, continuous = self.recipe.reward is not None, not self._spaces[1].discrete
             check_plans(chosen, game, continuous, self._traits.has_actions)
         defaults = defaults_for(self.recipe, self._traits)
         if self.recipe.plans:
@@ -248,7 +304,18 @@ class CorGAILModule(StoredModule):
         super().continue_from(checkpoint, same_task)
 
     def prepare_task(self) -> None:
-        data, agent, task = self.dataset, self.agent, self.task
+        agent, task = self.agent, self.task
+        if self._part is not None and self.dataset is not None:
+            task.motion = make_motion(self.dataset, *self._part, task)
+        if self._earlier is not None:
+            self._earlier.hand_over(agent)
+        elif self._kept is not None:
+            self._kept.hand_over(agent)
+        if (data := self._whole) is not None:
+            self._prepare_demos(data)
+
+    def _prepare_demos(self, data: Dataset) -> None:
+        agent, task = self.agent, self.task
         blueprint, settings = agent.blueprint, task.settings
         groups = [style.episodes for style in blueprint.styles]
         task.demos = DemoSource(data.demos, groups, agent, settings.discriminator.goal_share)
@@ -267,9 +334,7 @@ class CorGAILModule(StoredModule):
 
         sets = {"training": data.training, "held_out": data.held_out}
         meter = DistanceMeter(blueprint.observations, blueprint.actions, task.demos.has_actions)
-        if self._earlier is not None:
-            self._earlier.hand_over(agent)
-        elif not blueprint.restored:
+        if self._earlier is None and not blueprint.restored:
             fit_inputs(task, data, self.env, self.recipe.off_policy)
         task.whitening = judges_whitening(task, len(data.training), self.recipe.off_policy)
         self.distance_meter = meter.measuring(
@@ -278,26 +343,42 @@ class CorGAILModule(StoredModule):
 
     def rebuild(self, blueprint: Blueprint, checkpoint: dict[str, Any]) -> None:
         """The split and the styles are the checkpoint's, whatever would be found today."""
-        saved, data = checkpoint[ENTRY], self.dataset
-        training = np.sort(np.concatenate([style.episodes for style in blueprint.styles]))
-        same = saved["demos_fingerprint"] in (None, data.fingerprint)
-        if same := same and training[-1] < len(data.demos):
-            self.dataset = replace(data, training=training)
+        saved, options = checkpoint[ENTRY], checkpoint["hyper_parameters"]
+        if (self._kept is None) != (options.get("reward_from") is None):
+            raise UserError("The checkpoint is of another run: only one of them has reward_from.")
+        same = saved["demos_fingerprint"] in (None, self._fingerprint)
+        self.learns_scales = self._whole is None and not any(map(options.get, _SOURCES))
+        if self._kept is not None:
+            self._kept.saved = saved["reward"]
+        if same and (data := self._whole) is not None:
+            same = self._rebuild_with(data, blueprint, checkpoint)
+        elif same:
             self.build(blueprint)
-            assert self.distance_meter is not None
-            normaliser = weights_under(checkpoint, "agent.policy.normaliser.")
-            sets = {"training": training, "held_out": self.dataset.held_out}
-            self.distance_meter.measuring(normaliser, data.demos, sets)
-            if saved["demos_fingerprint"] is None:  # Version 3 has only its mean features.
-                same = self.distance_meter.has_means(saved["demo_features"])
         if not same:
-            options = checkpoint["hyper_parameters"]
             raise UserError(
                 "These are not the demonstrations that the run was trained on "
                 f"({options['demos'] or 'given in Python'}; num_demos {options['num_demos']}). "
                 "Resume with those, or begin a new run from its weights with start_from."
             )
-        self._options["start_from"] = checkpoint["hyper_parameters"].get("start_from")
+        self._options |= {name: options.get(name) for name in _SOURCES}
+
+    def _rebuild_with(
+        self, data: Dataset, blueprint: Blueprint, checkpoint: dict[str, Any]
+    ) -> bool:
+        """Returns whether the `data` can be the checkpoint's."""
+        saved = checkpoint[ENTRY]
+        training = np.sort(np.concatenate([style.episodes for style in blueprint.styles]))
+        if training[-1] >= len(data.demos):
+            return False
+        self.dataset = replace(data, training=training)
+        self.build(blueprint)
+        assert self.distance_meter is not None
+        normaliser = weights_under(checkpoint, "agent.policy.normaliser.")
+        sets = {"training": training, "held_out": self.dataset.held_out}
+        self.distance_meter.measuring(normaliser, data.demos, sets)
+        # Version 3 has no fingerprint, but only its mean features.
+        known = saved["demos_fingerprint"] is not None
+        return known or self.distance_meter.has_means(saved["demo_features"])
 
     def options(self) -> dict[str, Any]:
         return {**self._options, **super().options()}
@@ -305,26 +386,28 @@ class CorGAILModule(StoredModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """With these, evaluation and the learned reward need no demonstrations."""
         super().on_save_checkpoint(checkpoint)
-        assert self.distance_meter is not None
-        assert self.task.demos is not None
-        checkpoint[ENTRY] |= {
-            "demos_fingerprint": self.dataset.fingerprint,
-            "demo_features": self.distance_meter.means,
-            "demos_have_actions": self.task.demos.has_actions,
-            "demos_have_endings": self.task.demos.knows_endings,
-            "demo_termination_rate": self.task.demos.termination_rate,
-        }
+        saved = checkpoint[ENTRY]
+        saved["demos_fingerprint"] = self._fingerprint
+        if self.distance_meter is not None and self.task.demos is not None:
+            saved["demo_features"] = self.distance_meter.means
+            saved["demos_have_actions"] = self.task.demos.has_actions
+        if isinstance(self.reward, Game):
+            saved["reward"] = keep(self.reward, self.game_round)
+        elif self._kept is not None:
+            saved["reward"] = self._kept.saved
+            saved["signatures"] += sign(code_of(self._kept.saved))
 
     def describe(self) -> dict[str, Any]:
-        returns, training = self.dataset.demos.returns, self.dataset.training
-        return {
-            **super().describe(),
+        facts: dict[str, Any] = {
             "algorithm": self.algorithm,
-            "demos": len(training),
-            "demos_fingerprint": self.dataset.fingerprint,
             "styles": len(self.agent.blueprint.styles),
-            "demo_return_mean": None if returns is None else float(returns[training].mean()),
         }
+        if (data := self.dataset) is not None:
+            returns = None if data.partial else data.demos.returns
+            mean = None if returns is None else float(returns[data.training].mean())
+            facts |= {"demos": len(data.training), "demos_fingerprint": data.fingerprint}
+            facts |= {"demo_return_mean": mean}
+        return super().describe() | facts
 
 
 def _environment(env: Any, kwargs: Any, wrappers: Any, algorithm: str) -> EnvSource | None:

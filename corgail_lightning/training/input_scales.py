@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor
 
 from corgail_lightning.envs import EnvSource
@@ -14,7 +15,9 @@ from corgail_lightning.experience.task import Task
 from corgail_lightning.inference.playing import play
 from corgail_lightning.learners.plan_cloning import fit_scales
 from corgail_lightning.networks.encoders import Whitening
+from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.plans import PlanPolicy
+from corgail_lightning.runtime.ranks import average
 from corgail_lightning.training.dataset import Dataset
 
 WHITENING_SAMPLE = 2**16
@@ -56,3 +59,24 @@ def _random_play(env: EnvSource, steps: int) -> Tensor:
     with closing(played):
         reached = [each.outcome.reached.copy() for each in islice(played, steps)]
     return torch.from_numpy(np.concatenate(reached))
+
+
+def follow_scales(
+    normaliser: Normaliser,
+    observations: Tensor,
+    moments: Tensor | None,
+    rounds: int,
+    trainer: Trainer,
+) -> Tensor | None:
+    """Use the statistics of all `rounds` so far. Returns their `moments`, with these added."""
+    parts = list(normaliser.scaled_parts(observations))
+    if not parts:
+        return None
+    sizes = [len(part.mean) for part, _ in parts]
+    moments = torch.zeros(2, sum(sizes), dtype=torch.float64) if moments is None else moments
+    for (part, values), history in zip(parts, moments.split(sizes, dim=1), strict=True):
+        values = values.cpu().double()
+        latest = average(trainer, torch.stack([values, values**2]).mean(1))
+        mean, square = history.lerp_(latest, 1 / rounds)
+        part.set_statistics(mean, (square - mean**2).clamp(min=0).sqrt())
+    return moments

@@ -18,11 +18,14 @@ from corgail_lightning.experience.collector import RolloutCollector
 from corgail_lightning.experience.source import Rollout
 from corgail_lightning.loop import RoundModule
 from corgail_lightning.maths.utilities import Utilities
+from corgail_lightning.rewards.beginners import face_beginners
+from corgail_lightning.rewards.game import Game
 from corgail_lightning.runtime import private
 from corgail_lightning.runtime.compiling import Compiler
 from corgail_lightning.runtime.descent import Descent, takes_plain_steps
 from corgail_lightning.runtime.ranks import seed_round
 from corgail_lightning.runtime.seeding import random_state_kept
+from corgail_lightning.runtime.turn import Turn
 from corgail_lightning.training import trainer_setup
 from corgail_lightning.training.trainer_setup import EvaluationSchedule, OneBatch
 
@@ -171,7 +174,7 @@ class MethodModule(RoundModule):
             rollout = collector.collect()
         self.env_steps += self.steps_per_round
         self.metrics |= {f"train/{key}": v for key, v in collector.recent_statistics().items()}
-        if self.reward is not None and self.reward.reads_environment:
+        if "env_reward" in self.task.reward_reads:
             return replace(rollout, steps={**rollout.steps, "env_reward": rollout.env_reward})
         return rollout
 
@@ -192,6 +195,9 @@ class MethodModule(RoundModule):
 
     def on_train_batch_end(self, *_: Any) -> None:
         assert self._schedule is not None
+        if self.finished and isinstance(self.reward, Game) and self._collector is not None:
+            turn = Turn(self.trainer, self.descents, 1.0, {})
+            face_beginners(self.reward, self._collector, self.game_round, turn)
         self.stopwatch.count_round()
         self.trainer.should_stop |= self.finished
         self._schedule.decide(self.round, self.due(self.settings.evaluation.times), self.finished)

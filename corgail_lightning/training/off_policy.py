@@ -36,6 +36,7 @@ OFF_POLICY: Table = {
         "ending_pace": 1.0,
         "ending_weight": 0.25,  # Ending scores span 4, and bounded step scores 1.
     },
+    "game": {"beginners": 8},
 }
 OFF_POLICY_WITH_ACTIONS: Table = {
     "sac": {"cloning_steps": 2000, "anchor": 1.0},

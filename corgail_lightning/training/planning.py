@@ -31,7 +31,7 @@ PLANS_FROM_IMAGES: Table = {
     "network": {"encoder": "compact", "hidden": [256, 256]},
     "plan": {"lr": 1e-3, "batch": 64},
     "discriminator": {"lr": 2e-4, "steps": 4, "batch": 64, "shift": 3, "gradient_penalty": 0.0},
-    "game": {"queue_size": 2, "sample_size": 128},
+    "game": {"queue_size": 2, "sample_size": 128, "history": 2},
 }
 CLONING_ROUNDS, CLONING_ROUNDS_ON_IMAGES = 100, 250
 GAME_ROUNDS, GAME_ROUNDS_ON_IMAGES = 300, 100
@@ -46,6 +46,7 @@ _UNREAD = {
     "mediator": ("styles", "shuffle_styles", "code_size", "batch", "entropy"),
     "network": ("log_std", "squash"),
     "cloning": ("weight",),
+    "discriminator": ("reads", "window"),
 }
 _ONLY_IN_THE_GAME = (
     "candidates",

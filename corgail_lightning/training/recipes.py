@@ -12,6 +12,7 @@ from corgail_lightning.learners.plan_cloning import PlanCloning
 from corgail_lightning.learners.planning import Planning
 from corgail_lightning.learners.ppo import PPO
 from corgail_lightning.learners.sac import SAC
+from corgail_lightning.rewards.airl import AIRL
 from corgail_lightning.rewards.game import Game
 from corgail_lightning.rewards.sqil import SQIL
 from corgail_lightning.storage.configs import Table
@@ -43,19 +44,26 @@ class Recipe:
 
 
 _NO_MEDIATOR: Table = {"mediator": {"styles": 1, "code_size": 0}}
-TWO_PLAYERS: Table = {**_NO_MEDIATOR, "game": {"queue_size": 1, "regulariser": "none"}}
+TWO_PLAYERS: Table = {
+    **_NO_MEDIATOR,
+    "game": {"queue_size": 1, "regulariser": "none", "history": 0, "beginners": 0},
+}
 
-ON_ANY_LEARNER = ("corgail", "no_regret", "wgail", "gail")  # The task decides which.
+WITH_PLANS = ("corgail", "no_regret", "wgail", "gail")
+ON_ANY_LEARNER = (*WITH_PLANS, "airl")  # The task decides which.
+
+_GAIL = Recipe(
+    defaults={**TWO_PLAYERS, "discriminator": {"loss": "cross_entropy", "score_penalty": 0.0}},
+    # In tuning, cross-entropy did better with a gradient penalty than with bounded norms.
+    on_vectors={"discriminator": {"constraint": "none", "gradient_penalty": 1.0}},
+)
 
 RECIPES = {
     "corgail": Recipe(),
     "no_regret": Recipe(defaults=_NO_MEDIATOR),
     "wgail": Recipe(defaults=TWO_PLAYERS),
-    "gail": Recipe(
-        defaults={**TWO_PLAYERS, "discriminator": {"loss": "cross_entropy", "score_penalty": 0.0}},
-        # In tuning, cross-entropy did better with a gradient penalty than with bounded norms.
-        on_vectors={"discriminator": {"constraint": "none", "gradient_penalty": 1.0}},
-    ),
+    "gail": _GAIL,
+    "airl": replace(_GAIL, reward=AIRL),
     "kernel": Recipe(
         defaults={
             **TWO_PLAYERS,
@@ -84,7 +92,7 @@ def recipe_for(algorithm: str, learner: Any = None, reward: Any = None) -> Recip
     recipe = RECIPES[algorithm]
     if learner == "plan" and algorithm == "bc" and not reward:
         return replace(recipe, learner=PlanCloning)
-    if learner == "plan" and algorithm not in (*ON_ANY_LEARNER, "kernel"):
+    if learner == "plan" and algorithm not in (*WITH_PLANS, "kernel"):
         raise UserError(f"{algorithm} cannot train a policy that plans. Choose another algorithm.")
     if recipe.reward is None and (learner or reward):
         raise UserError(
@@ -104,6 +112,9 @@ def check_groups(recipe: Recipe, chosen: Table) -> None:
     unused = "ppo" if recipe.off_policy else "sac"
     if not recipe.plans and chosen["plan"] not in ({}, {"steps": 0}):
         unused = "plan"
+    game = recipe.defaults.get("game", {}) | chosen["game"]
+    if game.get("queue_size") == 1 and (game.get("history") or game.get("beginners")):
+        raise UserError("A history needs a queue. Raise game.queue_size, or unset its options.")
     if option := next(iter(chosen[unused]), None):
         raise UserError(
             f"{unused}.{option} is set, but the learner is not {unused}. Unset it, with any preset "

@@ -10,23 +10,26 @@ from typing import Any, TypeVar
 
 import torch
 from pytorch_lightning.loggers import WandbLogger
-from torch import nn
+from torch import Tensor, nn
 
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import name_of, with_names
 from corgail_lightning.core.options import plain
 from corgail_lightning.envs import EnvSource
 from corgail_lightning.experience.policy_queue import PolicyQueue
+from corgail_lightning.experience.source import Rollout
 from corgail_lightning.experience.task import Task
 from corgail_lightning.learners.learner import Learner
 from corgail_lightning.networks.agent import Blueprint, plays_by_sampling
 from corgail_lightning.networks.planning_agent import make_agent
 from corgail_lightning.rewards.reward import Reward
+from corgail_lightning.rewards.task_share import TaskShare
 from corgail_lightning.storage import checkpoints
 from corgail_lightning.storage.configs import chosen_part
 from corgail_lightning.storage.trust import code_in, sign
 from corgail_lightning.training.choices import Choices
 from corgail_lightning.training.defaults import derived_in
+from corgail_lightning.training.input_scales import follow_scales
 from corgail_lightning.training.method import MethodModule
 from corgail_lightning.training.recipes import Recipe
 
@@ -39,6 +42,7 @@ _SAME_METHOD = (
     *("mediator.styles", "mediator.shuffle_styles", "mediator.code_size", "evaluation.held_out"),
     *(f"network.{name}" for name in ("encoder", "features", "hidden", "activation")),
     *("network.frame_stack", "network.freeze_encoder", "network.squash", "plan.steps"),
+    *("task_reward", "game.history", "discriminator.reads", "discriminator.window"),
 )
 _SAMPLES = {"sampled": True, "likeliest": False}
 
@@ -47,6 +51,8 @@ class StoredModule(MethodModule):
     """A subclass sets `recipe`, lets its `choices` derive the rest, and calls `build`."""
 
     recipe: Recipe
+    task_reward = 0.0
+    learns_scales = False  # With no demonstrations to take them from, inputs' scales follow play.
 
     def __init__(
         self, choices: Choices, run_dir: str | os.PathLike | None, compile: bool | None
@@ -56,6 +62,7 @@ class StoredModule(MethodModule):
         self.extra_config: dict[str, Any] = {}  # The command line's part of config.yaml.
         self._identity = uuid.uuid4().hex
         self._launch_key: str | None = None
+        self._moments: Tensor | None = None  # In float64, and so on the host.
 
     def build(self, blueprint: Blueprint) -> None:
         """Make every part. Resuming calls it again, with the checkpoint's blueprint."""
@@ -73,9 +80,27 @@ class StoredModule(MethodModule):
         self.learner = _made(Learner, self.recipe.learner, self.task)
         paid = self.learner.needs_reward
         self.reward = _made(Reward, self.recipe.reward, self.task) if paid else None
-        self.task.reward_reads = self.reward.reads if self.reward else ()
+        self._connect_reward()
         if self.reward and (shared := self.learner.players().keys() & self.reward.players().keys()):
             raise UserError(f"The learner and the reward both have a player {shared.pop()!r}.")
+
+    def _connect_reward(self) -> None:
+        reward, task, self.task_share = self.reward, self.task, None
+        if reward is None:
+            return
+        if self.task_reward:
+            # A bounded score varies about a quarter as much as a standardised one.
+            unit = (1 - task.settings.gamma) / (4 if task.settings.discriminator.bounded else 1)
+            self.task_share = TaskShare(self.task_reward, reward.unit or unit)
+        from_environment = reward.reads_environment or bool(self.task_reward)
+        task.reward_reads = (*reward.reads, *["env_reward"] * from_environment)
+        task.pays_demonstrations = reward.pays_demonstrations and not from_environment
+
+    def training_step(self, rollout: Rollout, *_: Any) -> None:
+        super().training_step(rollout)
+        if self.learns_scales:
+            normaliser, seen = self.agent.policy.normaliser, rollout.steps["observation"]
+            self._moments = follow_scales(normaliser, seen, self._moments, self.round, self.trainer)
 
     def prepare_task(self) -> None:
         """Complete `task`, and ready its agent, before the learner and the reward are made."""
@@ -120,12 +145,13 @@ class StoredModule(MethodModule):
         """In the state dict, because that is all that spawned or forked ranks send back."""
         times = {"seconds": self.stopwatch.seconds, "phase_seconds": self.stopwatch.phases}
         where = {"identity": self._identity, "run_dir": self.run_dir and str(self.run_dir)}
-        return {name: getattr(self, name) for name in _PROGRESS} | times | where
+        scales = {"moments": self._moments}
+        return {name: getattr(self, name) for name in _PROGRESS} | times | where | scales
 
     def set_extra_state(self, state: Any) -> None:
         for name in _PROGRESS:
             setattr(self, name, state[name])
-        self.round_began_at = self.steps
+        self.round_began_at, self._moments = self.steps, state["moments"]
         self.stopwatch.seconds, self.stopwatch.phases = state["seconds"], state["phase_seconds"]
         if state["identity"] == self._identity and state["run_dir"]:
             self.run_dir, self.owns_run_dir = Path(state["run_dir"]), True
@@ -199,6 +225,8 @@ class StoredModule(MethodModule):
         derived = checkpoint[checkpoints.ENTRY]["derived"] or derived_in(saved)
         arguments: Any = chosen_part(saved, derived) | {"derived": derived} | options
         arguments.pop("start_from", None)
+        if arguments.get("reward_from"):  # The checkpoint has a copy, and that run may be gone.
+            arguments["reward_from"] = checkpoint_path
         module = cls(**arguments)
         module.on_load_checkpoint(checkpoint)
         module.load_state_dict(checkpoint["state_dict"])

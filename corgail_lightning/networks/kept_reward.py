@@ -1,0 +1,129 @@
+"""The reward that outlives a run: a mixture of its discriminators (Eq. 2)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from corgail_lightning.core.spaces import Space
+from corgail_lightning.maths.endings import WORST_ENDING
+from corgail_lightning.networks.agent import Blueprint
+from corgail_lightning.networks.discriminator import (
+    DISCRIMINATORS,
+    Discriminator,
+    NetworkDiscriminator,
+)
+
+HORIZON = 100  # An ending weighs as much as this many steps, as it would at a discount of 0.99.
+STRAYING = 2.0
+MARGIN = 2.0  # The reward is nearly linear in the score, until that is this far below the expert's.
+_AT_NO_LEAD = math.log1p(math.exp(MARGIN))
+
+
+class MixedHeads(nn.Module):
+    """The weighted sum of some ReLU networks of one shape, in one product for each layer."""
+
+    def __init__(self, heads: Sequence[Any], shares: Sequence[float]) -> None:
+        super().__init__()
+        self.count = len(heads)
+        layers = [
+            (
+                torch.stack([layer.weight.detach().T for layer in same]),
+                torch.stack([layer.bias.detach()[None] for layer in same]),
+            )
+            for same in zip(*(head[::2] for head in heads), strict=True)
+        ]
+        for tensor in layers[-1]:
+            tensor.mul_(torch.tensor(shares).view(-1, 1, 1))
+        self.names = [(f"weight{number}", f"bias{number}") for number in range(len(layers))]
+        for names, tensors in zip(self.names, layers, strict=True):
+            for name, tensor in zip(names, tensors, strict=True):
+                self.register_buffer(name, tensor)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values = inputs.expand(self.count, -1, -1)
+        for number, (weight, bias) in enumerate(self.names):
+            values = values.relu() if number else values
+            values = torch.baddbmm(getattr(self, bias), values, getattr(self, weight))
+        return values.sum(0)
+
+
+def _merged(members: list[Discriminator], shares: list[float]) -> tuple[list[Any], list[float]]:
+    """Members whose encoder has no weights differ only in their heads, and so become one."""
+    first: Any = members[0]
+    if not isinstance(first, NetworkDiscriminator) or list(first.encoder.parameters()):
+        return members, shares
+    merged = deepcopy(first)
+    for head in ("step_head", "ending_head"):
+        setattr(merged, head, MixedHeads([getattr(each, head) for each in members], shares))
+    return [merged], [1.0]
+
+
+class KeptReward(nn.Module):
+    """docs/rewards.md gives the formula. It reads what its discriminators did, for one style.
+
+    Args:
+        saved: What `Game.kept` gives.
+        encoder: Takes the place of the one that `saved` names.
+
+    Attributes:
+        task: As `blueprint`, but with the environment's whole observation.
+    """
+
+    code: Tensor
+
+    def __init__(self, saved: Mapping[str, Any], style: int = 0, encoder: Any = None) -> None:
+        super().__init__()
+        self.blueprint = blueprint = Blueprint.from_dict(saved["blueprint"], encoder)
+        self.task = replace(blueprint, observations=Space.from_dict(saved["observations"]))
+        self.columns: list[int] | None = saved["columns"]
+        self.termination_rate: float | None = saved["termination_rate"]
+        with torch.random.fork_rng(devices=[]):
+            kind = DISCRIMINATORS[saved["model"]]
+            members: list[Any] = [kind(blueprint, saved["sees_actions"]) for _ in saved["members"]]
+        for member, weights in zip(members, saved["members"], strict=True):
+            member.load_state_dict(weights)
+        members, self.shares = _merged(members, saved["shares"])
+        self.members: Any = nn.ModuleList(members)
+        # The part of a code that is drawn at each step takes its usual value, zero.
+        held = torch.arange(blueprint.code_width) == (style if blueprint.style_size else -1)
+        self.register_buffer("code", held.float()[None])
+        self.straying = STRAYING * (not blueprint.observations.has_images)
+        usual: list[float] = saved["usual"][style] if saved["usual"] else [0.0, 0.0]
+        self.usual_step, self.usual_ending = usual  # The expert's mean scores.
+        self.requires_grad_(False)
+
+    def step_scores(self, observation: Tensor, action: Tensor) -> Tensor:
+        """The mixture's, less a cost that grows with the z-scores, where no member has looked."""
+        steps = {"observation": observation, "action": self.members[0].codec.clipped(action)}
+        steps["code"] = self.code.expand(action.shape[0], -1)
+        inputs = self.members[0].inputs(steps)
+        scores = torch.linalg.vector_norm(inputs[0].flatten(1).float(), dim=1)
+        scores = (scores * self.blueprint.observations.size**-0.5).log1p() * -self.straying
+        for member, share in zip(self.members, self.shares, strict=True):
+            scores = scores.add(member(*inputs), alpha=share)
+        return scores
+
+    def ending_scores(self, observation: Tensor) -> Tensor:
+        state = self.members[0].normaliser(observation)
+        pairs = zip(self.members, self.shares, strict=True)
+        return torch.stack([s * each.score_endings(each.encoder(state)) for each, s in pairs]).sum(
+            0
+        )
+
+    def forward(self, observation: Tensor, action: Tensor, terminated: Tensor | None) -> Tensor:
+        """`terminated` may be None if no step did."""
+        lead = self.step_scores(observation, action) - self.usual_step
+        liking = nn.functional.softplus(lead + MARGIN) / _AT_NO_LEAD
+        rate = self.termination_rate
+        paid = (liking - rate if rate else liking) / HORIZON
+        if terminated is None or rate == 0:
+            return paid
+        if rate is None:  # Nobody knows how the expert ended, so the last step is taken to last.
+            return torch.where(terminated, liking, paid)
+        ending = (self.ending_scores(observation) - self.usual_ending).clamp(WORST_ENDING, 0)
+        return paid + terminated * rate * ending
