@@ -5,15 +5,16 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-START, GOAL = np.array([0.0, -0.6]), np.array([0.0, 0.6])
-SPEED, START_SPREAD, DOOR, THICKNESS = 0.08, 0.15, 0.4, 0.05
+GOAL = np.array([0.0, 0.6])
+SPEED, DOOR, THICKNESS = 0.08, 0.4, 0.05
 _SIDES = {"left": -1.0, "right": 1.0}
 
 
 class Maze(gym.Env[np.ndarray, np.ndarray]):
     """A point in the square from -1 to 1. Its action is a velocity, and its observation its place.
 
-    A wall along y = 0 parts it from the goal. The reward is minus the distance to the goal.
+    It starts anywhere below a wall along y = 0, and the goal is above.
+    The reward is minus the distance to the goal.
 
     Args:
         door: The side on which the wall stops, 0.4 past the middle.
@@ -28,7 +29,7 @@ class Maze(gym.Env[np.ndarray, np.ndarray]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._place = START + self.np_random.uniform(-START_SPREAD, START_SPREAD, 2)
+        self._place = self.np_random.uniform([-1, -1], [1, -0.2])
         return self._place.astype(np.float32), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

@@ -19,10 +19,10 @@ class WindyCheetah(HalfCheetahEnv):
 class PacedWalker(Walker2dEnv):
     """Walker2d-v4, told a speed for each episode by one more entry at the end of its observation.
 
-    The reward is exp(-error^2), with the error in m/s.
+    The reward is 1 / (1 + error^2), with the error in m/s.
     """
 
-    def __init__(self, slowest: float = 1.0, fastest: float = 3.0, **kwargs: Any) -> None:
+    def __init__(self, slowest: float = 1.5, fastest: float = 4.0, **kwargs: Any) -> None:
         self._speeds, self._speed = (slowest, fastest), slowest
         super().__init__(**kwargs)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (18,), np.float64)
@@ -36,5 +36,5 @@ class PacedWalker(Walker2dEnv):
 
     def step(self, action: np.ndarray) -> Any:
         observation, _, terminated, truncated, info = super().step(action)
-        reward = float(np.exp(-((info["x_velocity"] - self._speed) ** 2)))
+        reward = 1 / (1 + float(info["x_velocity"] - self._speed) ** 2)
         return observation, reward, terminated, truncated, info

@@ -17,8 +17,8 @@ class History(StrategyQueue[Strategy]):
 
     def offer(self, live: Strategy, round_number: int) -> None:
         """Keep a copy, if it has been an average span since the last one."""
-        since = round_number - max(self.rounds, default=0)
-        if not self.slots or since * (len(self.slots) + 1) < round_number:
+        lengths = spans([*self.rounds, round_number])
+        if not self.slots or lengths[-1] * (len(self.slots) + 1) < lengths.sum():
             return
         if self.full:  # A queue evicts the member that is last in its order.
             place = most_redundant([*self.rounds, round_number])

@@ -6,8 +6,12 @@ import numpy as np
 
 
 def spans(rounds: Sequence[int]) -> np.ndarray:
-    """The strategy of each of these rising `rounds` stands for those since the one before it."""
-    return np.diff(rounds, prepend=0)
+    """The strategy of each of these rising `rounds` stands for those since the one before it.
+
+    Time counts by its square root, since play changes fastest at first. Equal spans then lie ever
+    further apart, as with the growing period of Alg. 2.
+    """
+    return np.diff(np.sqrt(rounds), prepend=0)
 
 
 def most_redundant(rounds: Sequence[int]) -> int:

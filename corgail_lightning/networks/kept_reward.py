@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from corgail_lightning.core.spaces import Space
-from corgail_lightning.maths.endings import WORST_ENDING
 from corgail_lightning.networks.agent import Blueprint
 from corgail_lightning.networks.discriminator import (
     DISCRIMINATORS,
@@ -20,6 +19,7 @@ from corgail_lightning.networks.discriminator import (
 
 HORIZON = 100  # An ending weighs as much as this many steps, as it would at a discount of 0.99.
 STRAYING = 2.0
+FINISHING = 1.0  # For an ending like the expert's. Without it, an agent may as well hover.
 MARGIN = 2.0  # The reward is nearly linear in the score, until that is this far below the expert's.
 _AT_NO_LEAD = math.log1p(math.exp(MARGIN))
 
@@ -74,7 +74,9 @@ class KeptReward(nn.Module):
         task: As `blueprint`, but with the environment's whole observation.
     """
 
-    code: Tensor
+    usual_code: Tensor
+    action_mean: Tensor
+    action_std: Tensor
 
     def __init__(self, saved: Mapping[str, Any], style: int = 0, encoder: Any = None) -> None:
         super().__init__()
@@ -87,43 +89,50 @@ class KeptReward(nn.Module):
             members: list[Any] = [kind(blueprint, saved["sees_actions"]) for _ in saved["members"]]
         for member, weights in zip(members, saved["members"], strict=True):
             member.load_state_dict(weights)
-        members, self.shares = _merged(members, saved["shares"])
-        self.members: Any = nn.ModuleList(members)
+        members, shares = _merged(members, saved["shares"])
+        self.members = nn.ModuleList(members)
+        self._mixture = list(zip(members, shares, strict=True))  # Quicker to read than a module.
         # The part of a code that is drawn at each step takes its usual value, zero.
         held = torch.arange(blueprint.code_width) == (style if blueprint.style_size else -1)
-        self.register_buffer("code", held.float()[None])
-        self.straying = STRAYING * (not blueprint.observations.has_images)
+        self.register_buffer("usual_code", held.float()[None])
+        self._straying = STRAYING * (not blueprint.observations.has_images)
+        for name, values in zip(("action_mean", "action_std"), saved["actions"], strict=True):
+            self.register_buffer(name, values.clone())
         usual: list[float] = saved["usual"][style] if saved["usual"] else [0.0, 0.0]
         self.usual_step, self.usual_ending = usual  # The expert's mean scores.
         self.requires_grad_(False)
 
+    def _nearness(self, z_scores: Tensor) -> Tensor:
+        """It falls as the z-scores grow, so that states which no member has seen pay little."""
+        norm = torch.linalg.vector_norm(z_scores, dim=1)
+        return norm.add_(z_scores.shape[1] ** 0.5).log_().mul_(-self._straying)
+
     def step_scores(self, observation: Tensor, action: Tensor) -> Tensor:
-        """The mixture's, less a cost that grows with the z-scores, where no member has looked."""
-        steps = {"observation": observation, "action": self.members[0].codec.clipped(action)}
-        steps["code"] = self.code.expand(action.shape[0], -1)
-        inputs = self.members[0].inputs(steps)
-        scores = torch.linalg.vector_norm(inputs[0].flatten(1).float(), dim=1)
-        scores = (scores * self.blueprint.observations.size**-0.5).log1p() * -self.straying
-        for member, share in zip(self.members, self.shares, strict=True):
-            scores = scores.add(member(*inputs), alpha=share)
+        first, code = self._mixture[0][0], self.usual_code.expand(action.shape[0], -1)
+        steps = {"observation": observation, "action": first.codec.clipped(action), "code": code}
+        inputs = first.inputs(steps)
+        z_scores = inputs[0].flatten(1)
+        if first.sees_actions:
+            z_scores = torch.cat([z_scores, (inputs[1] - self.action_mean) / self.action_std], 1)
+        scores = self._nearness(z_scores)
+        for member, share in self._mixture:
+            scores.add_(member.forward(*inputs), alpha=share)
         return scores
 
     def ending_scores(self, observation: Tensor) -> Tensor:
-        state = self.members[0].normaliser(observation)
-        pairs = zip(self.members, self.shares, strict=True)
-        return torch.stack([s * each.score_endings(each.encoder(state)) for each, s in pairs]).sum(
-            0
-        )
+        state = self._mixture[0][0].normaliser(observation)
+        scores = [share * each.score_endings(each.encoder(state)) for each, share in self._mixture]
+        return torch.stack([self._nearness(state.flatten(1)), *scores]).sum(0)
 
     def forward(self, observation: Tensor, action: Tensor, terminated: Tensor | None) -> Tensor:
         """`terminated` may be None if no step did."""
-        lead = self.step_scores(observation, action) - self.usual_step
-        liking = nn.functional.softplus(lead + MARGIN) / _AT_NO_LEAD
+        lead = self.step_scores(observation, action).add_(MARGIN - self.usual_step)
+        liking = nn.functional.softplus(lead).mul_(1 / (_AT_NO_LEAD * HORIZON))
         rate = self.termination_rate
-        paid = (liking - rate if rate else liking) / HORIZON
+        paid = liking - rate / HORIZON if rate else liking
         if terminated is None or rate == 0:
             return paid
         if rate is None:  # Nobody knows how the expert ended, so the last step is taken to last.
-            return torch.where(terminated, liking, paid)
-        ending = (self.ending_scores(observation) - self.usual_ending).clamp(WORST_ENDING, 0)
-        return paid + terminated * rate * ending
+            return torch.where(terminated, liking * HORIZON, paid)
+        ending = self.ending_scores(observation) - self.usual_ending + FINISHING
+        return paid + terminated * rate * ending.clamp(-1, FINISHING)  # As bad as the worst steps.

@@ -16,7 +16,10 @@ PIXEL_MEAN, PIXEL_STD = 0.5, 0.25  # What float images are given: about those of
 
 def one_hot(values: Tensor, space: Space) -> Tensor:
     """[N, *shape] to [N, size], for one frame of a discrete space."""
-    counts = space.counts or [space.choices or 0]
+    if space.choices:
+        choices = torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=values.device)
+        return (values.reshape(-1, 1) == choices).float()
+    counts = space.counts or []
     columns = values.reshape(-1, len(counts)).split(1, dim=1)
     flags = [
         column == torch.arange(int(first), int(first) + count, device=values.device)
@@ -112,6 +115,8 @@ class Normaliser(nn.Module):
         if space.discrete:
             return one_hot(observation, space).reshape(-1, space.size)
         if space.image_shape is None:
+            if observation.dim() == 2 and space.frames == 1:  # Reshaping costs a third of the time.
+                return self._z_scores(observation)
             return self._z_scores(observation.reshape(-1, len(self.mean))).reshape(-1, space.size)
         channels, height, width = space.image_shape
         if space.channels_first:

@@ -12,6 +12,7 @@ from corgail_lightning.networks.kept_reward import KeptReward
 from corgail_lightning.rewards.game import Game
 
 EXPERT_STEPS = 512
+LEAST_ACTION_STD = 0.25  # As networks see actions, from -1 to 1.
 
 
 @torch.no_grad()
@@ -22,6 +23,10 @@ def keep(game: Game, round_number: int) -> dict[str, Any]:
         early = [(member, 1 / len(game.beginners)) for member in game.beginners]
         mixture = [(member, share / 2) for member, share in early + mixture]
     motion, demos = game.task.motion, game.demos
+    rows = demos.spread_rows(EXPERT_STEPS), demos.ending_rows(EXPERT_STEPS)
+    steps, endings = map(demos.decisions, rows)
+    std, mean = torch.std_mean(game.discriminator.codec(steps["action"]).cpu(), 0, correction=0)
+    continuous = demos.has_actions and not game.blueprint.actions.discrete
     saved = {
         "blueprint": game.blueprint.to_dict(),
         "observations": asdict(game.task.agent.blueprint.observations.stacked(1)),
@@ -31,23 +36,16 @@ def keep(game: Game, round_number: int) -> dict[str, Any]:
         "termination_rate": demos.termination_rate if game.settings.ending_weight else None,
         "members": [_on_host(member) for member, _ in mixture],
         "shares": [share for _, share in mixture],
+        "actions": [mean, std.clamp(min=LEAST_ACTION_STD)],
+        "action_size": float(mean.hypot(std).square().mean().sqrt()) if continuous else None,
         "usual": [],
     }
-    rows = demos.spread_rows(EXPERT_STEPS), demos.ending_rows(EXPERT_STEPS)
-    steps, endings = map(demos.decisions, rows)
     encoder, usual = game.blueprint.network.encoder, []
     for style in range(game.blueprint.style_size or 1):
         reward = KeptReward(saved, style, encoder).to(demos.device)
         own = take(steps, (steps["style"] == style).nonzero()[:, 0])
         usual.append(_usual_scores(reward, own if len(own["style"]) else steps, endings))
-    return saved | {"usual": usual, "action_size": _action_size(game, steps)}
-
-
-def _action_size(game: Game, steps: Batch) -> float | None:
-    """The root mean square of continuous actions, as networks see them."""
-    if game.blueprint.actions.discrete or not game.demos.has_actions:
-        return None
-    return float(game.discriminator.codec(steps["action"]).square().mean().sqrt())
+    return saved | {"usual": usual}
 
 
 def _on_host(member: nn.Module) -> Batch:

@@ -18,7 +18,7 @@ from corgail_lightning.runtime.turn import Turn
 class Kept(Reward):
     """It never changes, so each step is paid once, when it is played."""
 
-    reads, pays_demonstrations, unit = ("paid",), False, 1 / HORIZON
+    reads, pays_demonstrations = ("paid",), False
 
     def __init__(self, task: Task, saved: Mapping[str, Any], encoder: Any = None) -> None:
         super().__init__(task)
@@ -34,7 +34,7 @@ class Kept(Reward):
         with torch.autocast(steps["action"].device.type, enabled=False):
             paid = torch.cat([self.network(**part) for part in parts])
         turn.metrics["reward/paid_mean"] = paid.mean()
-        return {"paid": paid}
+        return {"paid": paid * HORIZON * (1 - self.task.settings.gamma)}  # Values are then near 1.
 
     def forward(self, batch: Batch) -> Tensor:
         return batch["paid"]

@@ -14,7 +14,6 @@ class Reward(nn.Module):
 
     reads: tuple[str, ...] = TRANSITION  # What the policy queue must keep of each step.
     reads_environment = False  # Only if so do a rollout's steps hold the "env_reward".
-    unit: float | None = None  # The size of a step's pay, if it is not the game's.
     pays_demonstrations = True  # If not, sac only clones their steps.
 
     def __init__(self, task: Task) -> None:

@@ -19,7 +19,7 @@ from corgail_lightning.storage.kept import kept_in, reward_checkpoint
 from corgail_lightning.training.earlier_run import Spaces
 from corgail_lightning.training.recipes import TWO_PLAYERS, Recipe
 
-LEAST_SPREAD = 0.1
+NOISE_SHARE, LEAST_NOISE = 0.7, 0.1
 _OF_IMITATION = ("demos", "num_demos", "demo_columns", "demo_episodes", "demonstrator", "reward")
 
 
@@ -54,9 +54,11 @@ class KeptRun:
         check_spaces(self._blueprint, *spaces)
 
     def paying(self, recipe: Recipe) -> Recipe:
-        """Exploration starts as wide as the demonstrator's actions were."""
+        """Noise that is wider than the demonstrator's actions topples a robot."""
         size = self.saved["action_size"]
-        network = {"log_std": round(math.log(max(size, LEAST_SPREAD)), 2)} if size else {}
+        network = (
+            {"log_std": round(math.log(max(NOISE_SHARE * size, LEAST_NOISE)), 2)} if size else {}
+        )
         return replace(recipe, reward=self._reward, defaults=TWO_PLAYERS | {"network": network})
 
     def _reward(self, task: Task) -> Kept:

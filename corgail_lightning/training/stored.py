@@ -91,7 +91,7 @@ class StoredModule(MethodModule):
         if self.task_reward:
             # A bounded score varies about a quarter as much as a standardised one.
             unit = (1 - task.settings.gamma) / (4 if task.settings.discriminator.bounded else 1)
-            self.task_share = TaskShare(self.task_reward, reward.unit or unit)
+            self.task_share = TaskShare(self.task_reward, unit)
         from_environment = reward.reads_environment or bool(self.task_reward)
         task.reward_reads = (*reward.reads, *["env_reward"] * from_environment)
         task.pays_demonstrations = reward.pays_demonstrations and not from_environment

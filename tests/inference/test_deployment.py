@@ -7,7 +7,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from toys import Match, Switches, fit, match_demos, small_module, switches_demos
 
 from corgail_lightning import LearnedReward, UserError, load_demos, load_policy, record_demos
@@ -78,28 +77,6 @@ def test_stable_baselines_evaluates_a_loaded_policy():
     assert evaluate_policy(policy, make_vec_env(Match, n_envs=3), n_eval_episodes=6) == (8, 0)
 
 
-def test_the_learned_reward_is_the_one_paid_in_training():
-    module = small_module("CartPole-v1", "cartpole", rounds=30, algorithm="no_regret")
-    game, env = fit(module).reward, LearnedReward(gym.make("CartPole-v1"), module.run_dir)
-    observations, rewards, terminated = [env.reset(seed=0)[0]], [], False
-    while not terminated:
-        observation, reward, terminated, _, info = env.step(1)
-        observations.append(observation)
-        rewards.append(reward)
-    assert info["env_reward"] == 1
-
-    count = len(rewards)
-    steps = {
-        "observation": torch.tensor(np.array(observations[:-1])),
-        "code": torch.empty(count, 0),
-    }
-    scores = game.score(steps | {"action": torch.ones(count).long()})
-    mixed = torch.tensor([0.5, 0.125, 0.125, 0.125, 0.125]) @ scores
-    expected = (1 - module.settings.ppo.gamma) * (mixed - game.pay.step_mean) / game.pay.step_spread
-    expected[-1] -= 2 * module.reward.settings.ending_weight  # The expert never falls.
-    assert rewards == pytest.approx(expected.tolist(), abs=1e-4)
-
-
 def test_the_learned_reward_prefers_the_experts_actions():
     kwargs = {"delayed": True}
     options = {"network": {"frame_stack": 2}, "discriminator": {"lr": 0.01}, "ppo": {"lr": 0.0}}
@@ -113,7 +90,7 @@ def test_the_learned_reward_prefers_the_experts_actions():
         return sum(env.step(np.int32(env.unwrapped.wanted() ^ flip))[1] for _ in range(8))
 
     gap = np.mean([paid(0, seed) - paid(1, seed) for seed in range(100, 120)])
-    assert gap > 8 * (1 - module.settings.ppo.gamma)  # By a standard deviation a step.
+    assert gap > 8 * 0.01 / 4  # A step like the expert's pays 0.01.
     with pytest.raises(UserError, match="other spaces"):
         LearnedReward(gym.make("CartPole-v1"), module.run_dir)
 

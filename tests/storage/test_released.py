@@ -88,4 +88,4 @@ def test_stored_names_do_not_follow_the_modules_attributes():
     parts = {key.split(".")[0] for key in read_checkpoint(module.run_dir)["state_dict"]}
     migrated = {key.split(".")[0] for key in read_checkpoint(RELEASED / "cartpole")["state_dict"]}
     roles = {"agent", "policy_queue", "discriminator", "discriminator_queue", "payment"}
-    assert parts == migrated == {*roles, "_extra_state"}
+    assert parts == migrated == {*roles, "discriminator_history", "_extra_state"}
