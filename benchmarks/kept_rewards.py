@@ -43,17 +43,18 @@ class Task(NamedTuple):
     env: str
     demos: str | None
     steps: int
+    gamma: float  # The fresh agent's, as chosen on other seeds.
     changed: tuple[str, dict[str, Any]] | None = None
 
 
 TASKS = {
-    "LunarLander": Task("LunarLander-v3", "lunarlander", 400_000),
-    "Hopper": Task("Hopper-v4", "cs285/Hopper-v4.npz", 600_000),
-    "HalfCheetah": Task("HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 600_000),
-    "Ant": Task("Ant-v4", "cs285/Ant-v4.npz", 500_000),
-    "maze": Task("corgail/Maze-v0", None, 300_000, ("corgail/Maze-v0", {"door": "left"})),
+    "LunarLander": Task("LunarLander-v3", "lunarlander", 300_000, 0.99),
+    "Hopper": Task("Hopper-v4", "cs285/Hopper-v4.npz", 700_000, 0.98),
+    "HalfCheetah": Task("HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 400_000, 0.98),
+    "Ant": Task("Ant-v4", "cs285/Ant-v4.npz", 400_000, 0.95),
+    "maze": Task("corgail/Maze-v0", None, 300_000, 0.99, ("corgail/Maze-v0", {"door": "left"})),
     "wind": Task(
-        "HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 600_000, ("corgail/WindyCheetah-v0", {})
+        "HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 600_000, 0.98, ("corgail/WindyCheetah-v0", {})
     ),
 }
 
@@ -88,11 +89,12 @@ def fresh_agent(name: str, seed: int, reward: str) -> Any:
     env, kwargs = task.changed or (task.env, {})
     if name != "LunarLander":
         options = {"env": env, "env_kwargs": kwargs, "total_steps": task.steps}
+        options["ppo"] = {"gamma": task.gamma}
         folder = RUNS / f"{name}-on-{reward}-{seed}"
         return fit(CorGAILModule, seed, reward_from=run, run_dir=folder, **options).policy
     paid = make_vec_env(env, 16, seed, wrapper_class=LearnedReward, wrapper_kwargs={"run": run})
     settings: Any = {"n_steps": 128, "batch_size": 256, "n_epochs": 5, "learning_rate": 1e-3}
-    return PPO("MlpPolicy", paid, seed=seed, **settings).learn(task.steps)
+    return PPO("MlpPolicy", paid, seed=seed, gamma=task.gamma, **settings).learn(task.steps)
 
 
 def mean_return(policy: Any, task: Task) -> float:

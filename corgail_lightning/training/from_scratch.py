@@ -7,7 +7,7 @@ from corgail_lightning.training.recipes import Recipe
 FROM_SCRATCH: Table = {
     "run": {"total_steps": 1_000_000},
     "network": {"hidden": [128, 128]},
-    "ppo": {"lr": 5e-4, "epochs": 10, "gamma": 0.975},
+    "ppo": {"lr": 5e-4, "epochs": 10, "gamma": 0.98},
 }
 SAC_FROM_SCRATCH: Table = {
     "network": {"encoder": "flat"},
