@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from matplotlib.figure import Figure
 from pytorch_lightning import Trainer
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -28,8 +29,10 @@ from corgail_lightning import (
 )
 from corgail_lightning.envs import EnvSource, maze
 from corgail_lightning.experiments.baselines import blind_return
+from corgail_lightning.inference.paying import load_kept
 from corgail_lightning.rewards.keeping import keep
 from corgail_lightning.runtime.hardware import fastest_precision
+from corgail_lightning.storage.kept import reward_checkpoint
 
 RUNS = Path("runs/kept_rewards")
 TABLE = Path(__file__).parents[1] / "docs/results/kept_rewards.csv"
@@ -141,6 +144,24 @@ def write_table() -> None:
             writer.writerow({k: round(v, 3) if type(v) is float else v for k, v in row.items()})
 
 
+def draw_maze() -> None:
+    """Each reward of seed 0, with the paths of the agent that it taught, in the changed maze."""
+    figure, side = Figure(figsize=(9, 3.2), layout="constrained"), torch.linspace(-1, 1, 101)
+    places, titles = torch.cartesian_prod(side, side), ("History", "Last discriminator", "AIRL")
+    for axes, reward, title in zip(figure.subplots(1, 3), REWARDS, titles, strict=True):
+        kept = load_kept(reward_checkpoint(source("maze", 0, reward)), 0, False, None)
+        paid = kept(places, torch.zeros_like(places), None).view(len(side), -1).T
+        image = axes.imshow(paid, origin="lower", extent=(-1, 1, -1, 1), vmin=0, vmax=0.013)
+        policy, changed = load_policy(RUNS / f"maze-on-{reward}-0"), {"door": "left"}
+        for path in record_demos(policy, "corgail/Maze-v0", 6, env_kwargs=changed):
+            axes.plot(*path.observations.T, color="white", linewidth=1)
+        axes.plot([-maze.DOOR, 1], [0, 0], color="red", linewidth=4)
+        axes.plot(*maze.GOAL, marker="*", color="red")
+        axes.set(title=title, xticks=[], yticks=[], xlim=(-1, 1))
+    figure.colorbar(image, label="reward for a step")
+    figure.savefig(TABLE.with_name("maze.png"), dpi=90)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     asked = sys.argv[1:]
@@ -150,3 +171,4 @@ if __name__ == "__main__":
                 trial(name, int(seed), reward)
     if not asked:
         write_table()
+        draw_maze()

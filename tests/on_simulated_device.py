@@ -11,7 +11,14 @@ import torch
 from pytorch_lightning import Trainer
 from toys import Match, Switches, match_demos, small_module, switches_demos, weights
 
-from corgail_lightning import ExpertModule, evaluate, export_policy, load_demos, load_policy
+from corgail_lightning import (
+    CorGAILModule,
+    ExpertModule,
+    evaluate,
+    export_policy,
+    load_demos,
+    load_policy,
+)
 from corgail_lightning.training.recipes import LEARNERS, RECIPES
 
 EVALUATED = {"times": 1, "final_episodes": 2, "video": False}
@@ -26,6 +33,13 @@ def on_match(rounds, images=False, continuous=True, **options):
 def method(algorithm):
     asked = {"demonstrator": lambda seen: [1 + 8 * (seen[0] > 0)]} if algorithm == "dagger" else {}
     return lambda rounds: on_match(rounds, algorithm=algorithm, **asked)
+
+
+def on_a_kept_reward(rounds):
+    trainer().fit(source := on_match(2))
+    options = {"rollout": {"num_envs": 4, "steps": 8}, "evaluation": EVALUATED}
+    options |= {"env_kwargs": {"continuous": True}, "total_steps": 32 * rounds}
+    return CorGAILModule(Match, reward_from=source.run_dir, **options)
 
 
 RUNS = {
@@ -64,6 +78,14 @@ RUNS = {
         evaluation=EVALUATED,
         learner="sac",
     ),
+    "motion prior": lambda rounds: small_module(
+        rounds=rounds,
+        evaluation=EVALUATED,
+        task_reward=0.5,
+        discriminator={"reads": [0], "window": 2},
+    ),
+    "beginners": lambda rounds: on_match(rounds + 10, learner="sac"),
+    "kept reward": on_a_kept_reward,
     "no simulator": lambda rounds: small_module(None, match_demos(), rounds, evaluation=EVALUATED),
     "expert": lambda rounds: ExpertModule(
         Match, 32 * rounds, rollout={"num_envs": 4, "steps": 8}, evaluation=EVALUATED
