@@ -54,7 +54,7 @@ TASKS = {
     "LunarLander": Task("LunarLander-v3", "lunarlander", 300_000, 0.99),
     "Hopper": Task("Hopper-v4", "cs285/Hopper-v4.npz", 700_000, 0.98),
     "HalfCheetah": Task("HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 400_000, 0.98),
-    "Ant": Task("Ant-v4", "cs285/Ant-v4.npz", 400_000, 0.95),
+    "Ant": Task("Ant-v4", "cs285/Ant-v4.npz", 900_000, 0.95),
     "maze": Task("corgail/Maze-v0", None, 300_000, 0.99, ("corgail/Maze-v0", {"door": "left"})),
     "wind": Task(
         "HalfCheetah-v4", "cs285/HalfCheetah-v4.npz", 600_000, 0.98, ("corgail/WindyCheetah-v0", {})
@@ -93,6 +93,7 @@ def fresh_agent(name: str, seed: int, reward: str) -> Any:
     if name != "LunarLander":
         options = {"env": env, "env_kwargs": kwargs, "total_steps": task.steps}
         options["ppo"] = {"gamma": task.gamma}
+        options["network"] = {"log_std": 0.0} if name == "maze" else {}  # To find the door.
         folder = RUNS / f"{name}-on-{reward}-{seed}"
         return fit(CorGAILModule, seed, reward_from=run, run_dir=folder, **options).policy
     paid = make_vec_env(env, 16, seed, wrapper_class=LearnedReward, wrapper_kwargs={"run": run})

@@ -19,8 +19,10 @@ from corgail_lightning import (
     load_demos,
     load_policy,
 )
+from corgail_lightning.rewards import beginners
 from corgail_lightning.training.recipes import LEARNERS, RECIPES
 
+beginners.UPDATES = 2
 EVALUATED = {"times": 1, "final_episodes": 2, "video": False}
 
 

@@ -23,9 +23,16 @@ class LearnedReward(gym.Wrapper[Any, Any, Any, Any]):
         trust, encoder: As for `load_policy`.
     """
 
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def __new__(
+        cls,
+        env: Any = None,
+        run: Any = None,
+        style: int = 0,
+        trust: bool = False,
+        encoder: Any = None,
+    ) -> Any:
         if isinstance(env, VectorEnv):
-            return _VectorReward(env, *args, **kwargs)
+            return _VectorReward(env, run, style, trust, encoder)
         return super().__new__(cls)
 
     def __init__(
@@ -67,9 +74,9 @@ class _VectorReward(VectorWrapper):
         self,
         env: VectorEnv,
         run: str | os.PathLike,
-        style: int = 0,
-        trust: bool = False,
-        encoder: Any = None,
+        style: int,
+        trust: bool,
+        encoder: Any,
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space

@@ -19,7 +19,6 @@ from corgail_lightning.networks.discriminator import (
 
 HORIZON = 100  # An ending weighs as much as this many steps, as it would at a discount of 0.99.
 STRAYING = 2.0
-FINISHING = 1.0  # For an ending like the expert's. Without it, an agent may as well hover.
 MARGIN = 2.0  # The reward is nearly linear in the score, until that is this far below the expert's.
 _AT_NO_LEAD = math.log1p(math.exp(MARGIN))
 
@@ -85,8 +84,8 @@ class KeptReward(nn.Module):
         self.columns: list[int] | None = saved["columns"]
         self.termination_rate: float | None = saved["termination_rate"]
         with torch.random.fork_rng(devices=[]):
-            kind = DISCRIMINATORS[saved["model"]]
-            members: list[Any] = [kind(blueprint, saved["sees_actions"]) for _ in saved["members"]]
+            template = DISCRIMINATORS[saved["model"]](blueprint, saved["sees_actions"])
+        members: list[Discriminator] = [deepcopy(template) for _ in saved["members"]]
         for member, weights in zip(members, saved["members"], strict=True):
             member.load_state_dict(weights)
         members, shares = _merged(members, saved["shares"])
@@ -127,12 +126,13 @@ class KeptReward(nn.Module):
     def forward(self, observation: Tensor, action: Tensor, terminated: Tensor | None) -> Tensor:
         """`terminated` may be None if no step did."""
         lead = self.step_scores(observation, action).add_(MARGIN - self.usual_step)
-        liking = nn.functional.softplus(lead).mul_(1 / (_AT_NO_LEAD * HORIZON))
         rate = self.termination_rate
-        paid = liking - rate / HORIZON if rate else liking
+        paid = nn.functional.softplus(lead).mul_((1 - (rate or 0)) / (_AT_NO_LEAD * HORIZON))
+        if rate:  # Where the expert finishes, every step costs, or an agent would hover.
+            paid.add_(nn.functional.logsigmoid(lead.sub_(MARGIN)), alpha=rate / HORIZON)
         if terminated is None or rate == 0:
             return paid
         if rate is None:  # Nobody knows how the expert ended, so the last step is taken to last.
-            return torch.where(terminated, liking * HORIZON, paid)
-        ending = self.ending_scores(observation) - self.usual_ending + FINISHING
-        return paid + terminated * rate * ending.clamp(-1, FINISHING)  # As bad as the worst steps.
+            return torch.where(terminated, paid * HORIZON, paid)
+        ending = (1 + self.ending_scores(observation) - self.usual_ending) / 2
+        return paid + terminated * rate * ending.clamp(-2.0, 0.5)

@@ -68,6 +68,8 @@ class MethodModule(RoundModule):
         return []
 
     def setup(self, stage: str) -> None:
+        if private.is_forked(self.trainer):  # OpenMP hangs in a forked process.
+            torch.set_num_threads(1)
         trainer_setup.adapt_strategy(self.trainer.strategy)
         trainer_setup.check_device(self.trainer.strategy.root_device, self.agent.blueprint)
         self.seed = self.trainer.strategy.broadcast(self.seed)
@@ -100,8 +102,7 @@ class MethodModule(RoundModule):
         small = max(blueprint.network.hidden, default=0) <= 128
         small &= blueprint.network.encoder in ("flat", "whitened")
         small &= not blueprint.observations.has_images
-        # Threads cost small networks more than they save, and OpenMP hangs in a forked process.
-        if small or private.is_forked(self.trainer):
+        if small:  # Threads cost them more than they save.
             torch.set_num_threads(1)
         plain = takes_plain_steps(self, MethodModule)
         repays = small and plain and self.device.type == "cpu"

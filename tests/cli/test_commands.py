@@ -27,6 +27,13 @@ def summary(run):
 def test_every_preset_trains(name):
     if name.endswith("hopper"):
         pytest.importorskip("mujoco")
+    if name == "paced_walker":
+        pytest.importorskip("mujoco")
+        np.savez(
+            "clip.npz", observations=np.random.default_rng(0).normal(size=(50, 8)), lengths=[25, 25]
+        )
+        Path("cs285").mkdir()
+        Path("clip.npz").rename("cs285/Walker2d-v4.npz")
     if name.endswith("lunarlander"):
         pytest.importorskip("Box2D")
     brief = ["--model.num_demos=2", "--model.cloning.warm_rounds=0"]
@@ -117,7 +124,7 @@ def test_ckpt_path_continues_a_run():
         ("train --config pendulum --model.totl_steps 5", "Did you mean 'model.total_steps'"),
         ("train --config pendulum --model.ppo.gama 1", "Did you mean 'model.ppo.gamma'"),
         ("train --config pendulum --model.total_steps many", "total_steps"),
-        ("train --config pendulum --model.algorithm airl", "airl"),
+        ("train --config pendulum --model.algorithm gial", "gial"),
         ("train --config pendulum --trainer.accelerator tpu", "trainer's options"),
         ("train --config pendulum --trainer.gradient_clip_val 1", "ppo.max_grad_norm"),
         ("train --config pendulum --ckpt_path gone.ckpt", "neither a checkpoint"),

@@ -164,7 +164,7 @@ def test_a_cloning_term_reaches_the_policy():
         ({"ppo": {"lr": "1e-3"}}, "ppo.lr is '1e-3'; use a number"),
         ({"network": {"hidden": 64}}, "use a list"),
         ({"game": {"weights": "nash"}}, "use one of uniform, equilibrium"),
-        ({"algorithm": "airl"}, "use one of corgail"),
+        ({"algorithm": "gial"}, "use one of corgail"),
         ({"total_steps": 0}, "total_steps is 0"),
         ({"demos": None}, "Give demos"),
     ],
