@@ -46,12 +46,18 @@ class KeptRun:
 
     def __init__(self, path: str | os.PathLike, spaces: Spaces, encoder: Any) -> None:
         checkpoint = reward_checkpoint(path)
-        named = checkpoint[ENTRY].get("reward", checkpoint[ENTRY])["blueprint"]["network"]
-        self._encoder = encoder if encoder and name_of(encoder) == named["encoder"] else None
-        self.saved = kept_in(checkpoint, trust=self._encoder is not None)
+        self._given_encoder = encoder
+        self.read(checkpoint)
         self._blueprint = Blueprint.from_dict(checkpoint[ENTRY]["blueprint"])
         self._scales = weights_under(checkpoint, "agent.policy.normaliser.")
         check_spaces(self._blueprint, *spaces)
+
+    def read(self, checkpoint: dict[str, Any]) -> None:
+        """Take the reward that it holds. A resumed run's is the copy in its own checkpoint."""
+        network = checkpoint[ENTRY].get("reward", checkpoint[ENTRY])["blueprint"]["network"]
+        given = self._given_encoder
+        self._encoder = given if given and name_of(given) == network["encoder"] else None
+        self.saved = kept_in(checkpoint, trust=self._encoder is not None)
 
     def paying(self, recipe: Recipe) -> Recipe:
         """Noise that is wider than the demonstrator's actions topples a robot."""

@@ -13,6 +13,7 @@ from corgail_lightning.experience.motion import Motion
 from corgail_lightning.experience.task import Task
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.rewards.game import Game
+from corgail_lightning.rewards.sqil import SQIL
 from corgail_lightning.storage.configs import Table
 from corgail_lightning.training.dataset import Dataset
 from corgail_lightning.training.recipes import Recipe
@@ -43,8 +44,8 @@ def judged_part(env: EnvSource | None, chosen: Table) -> tuple[Space, list[int] 
 
 
 def check_shared_reward(recipe: Recipe, task_reward: float, motion: bool) -> None:
-    if task_reward and (recipe.reward is None or recipe.plans):
-        raise UserError("task_reward needs a method that has a reward, and the learner ppo or sac.")
+    if task_reward and (recipe.reward in (None, SQIL) or recipe.plans):
+        raise UserError("task_reward needs a method that learns a reward, with ppo or sac.")
     if motion and not (isinstance(recipe.reward, type) and issubclass(recipe.reward, Game)):
         raise UserError("discriminator.reads and window need a method that has a discriminator.")
 

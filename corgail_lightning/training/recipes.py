@@ -115,6 +115,8 @@ def check_groups(recipe: Recipe, chosen: Table) -> None:
     game = recipe.defaults.get("game", {}) | chosen["game"]
     if game.get("queue_size") == 1 and (game.get("history") or game.get("beginners")):
         raise UserError("A history needs a queue. Raise game.queue_size, or unset its options.")
+    if game.get("beginners") and game.get("history") == 0:
+        raise UserError("game.beginners join the history. Raise game.history, or unset them.")
     if option := next(iter(chosen[unused]), None):
         raise UserError(
             f"{unused}.{option} is set, but the learner is not {unused}. Unset it, with any preset "

@@ -161,6 +161,7 @@ def test_such_a_run_resumes_and_pays_when_its_source_is_gone():
     inputs = steps["observation"], steps["action"], None
     assert torch.equal(module.reward.network(*inputs), before(*inputs))
     main(["evaluate", "fresh"])
+    main(["report", "fresh"])
 
 
 def test_it_can_go_on_from_the_imitators_policy():
@@ -186,3 +187,21 @@ def test_mistakes_are_named(options, message):
     run = fit(small_module(rounds=1)).run_dir
     with pytest.raises(UserError, match=message):
         CorGAILModule(**{"env": "Pendulum-v1", "reward_from": run} | options)
+
+
+def test_code_that_a_kept_reward_names_needs_trust():
+    source = fit(small_module(rounds=1)).run_dir
+    options = {"env": "Pendulum-v1", "rollout": {"num_envs": 2, "steps": 2}, "total_steps": 4}
+    options["evaluation"] = {"times": 0}
+    run = fit(CorGAILModule(reward_from=source, **options)).run_dir
+    checkpoint = torch.load(run / "checkpoints/last.ckpt", weights_only=True)
+    checkpoint["corgail"]["reward"]["blueprint"]["network"]["encoder"] = "a_stranger:Encoder"
+    torch.save(checkpoint, "theirs.ckpt")
+    for opening in (
+        lambda: LearnedReward(gym.make("Pendulum-v1"), "theirs.ckpt"),
+        lambda: export_reward("theirs.ckpt", "reward.pt2"),
+        lambda: CorGAILModule(reward_from="theirs.ckpt", **options),
+        lambda: fit(CorGAILModule(reward_from=source, **options), ckpt_path="theirs.ckpt"),
+    ):
+        with pytest.raises(UserError, match="Nothing has been run"):
+            opening()

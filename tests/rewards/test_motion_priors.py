@@ -140,6 +140,7 @@ def test_mistakes_are_named(options, message):
         puppet(**options)
 
 
-def test_cloning_refuses_a_task_reward():
+@pytest.mark.parametrize("algorithm", ["bc", "sqil"])
+def test_methods_that_learn_no_reward_refuse_a_task_reward(algorithm):
     with pytest.raises(UserError, match="task_reward needs"):
-        small_module(algorithm="bc", task_reward=0.5)
+        small_module(algorithm=algorithm, task_reward=0.5)
