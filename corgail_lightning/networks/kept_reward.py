@@ -128,11 +128,12 @@ class KeptReward(nn.Module):
         lead = self.step_scores(observation, action).add_(MARGIN - self.usual_step)
         rate = self.termination_rate
         paid = nn.functional.softplus(lead).mul_((1 - (rate or 0)) / (_AT_NO_LEAD * HORIZON))
-        if rate:  # Where the expert finishes, every step costs, or an agent would hover.
-            paid.add_(nn.functional.logsigmoid(lead.sub_(MARGIN)), alpha=rate / HORIZON)
+        if rate:  # Ending is no loss here, so steps may cost, and keep their slope however poor.
+            paid.add_(lead.sub_(MARGIN), alpha=rate / (MARGIN * HORIZON))
         if terminated is None or rate == 0:
             return paid
         if rate is None:  # Nobody knows how the expert ended, so the last step is taken to last.
             return torch.where(terminated, paid * HORIZON, paid)
-        ending = (1 + self.ending_scores(observation) - self.usual_ending) / 2
-        return paid + terminated * rate * ending.clamp(-2.0, 0.5)
+        # An ending like the expert's earns 1. With nothing for it, an agent may as well hover.
+        ending = 1 + self.ending_scores(observation) - self.usual_ending
+        return paid + terminated * rate * ending.clamp(-1.0, 1.0)

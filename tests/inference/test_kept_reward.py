@@ -63,8 +63,8 @@ def test_it_pays_the_mixture_of_the_whole_history():
     [
         (0, 0, [0.01, 0.01]),
         (None, 0, [0.01, 1]),
-        (1, 0.5, [-0.006931, 0.243069]),
-        (0.5, 9, [0.001534, -0.998466]),
+        (1, 0.5, [0, 0.5]),
+        (0.5, 9, [0.005, -0.495]),
     ],
 )
 def test_endings(rate, usual_ending, expected, monkeypatch):
