@@ -66,7 +66,7 @@ class KeptReward(nn.Module):
     """docs/rewards.md gives the formula. It reads what its discriminators did, for one style.
 
     Args:
-        saved: What `Game.kept` gives.
+        saved: What `rewards.keeping.keep` gives.
         encoder: Takes the place of the one that `saved` names.
 
     Attributes:
