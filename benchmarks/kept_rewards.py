@@ -160,7 +160,7 @@ def draw_maze() -> None:
         axes.plot(*maze.GOAL, marker="*", color="red")
         axes.set(title=title, xticks=[], yticks=[], xlim=(-1, 1))
     figure.colorbar(image, label="reward for a step")
-    figure.savefig(TABLE.with_name("maze.png"), dpi=90)
+    figure.savefig(TABLE.parents[1] / "maze.png", dpi=90)
 
 
 if __name__ == "__main__":
