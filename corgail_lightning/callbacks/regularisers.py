@@ -39,6 +39,9 @@ class FTPLNoise(GameCallback):
         self.noise: dict[str, Tensor] = {}
         self._norms: dict[str, Tensor] = {}
 
+    def on_train_start(self, trainer: Trainer, module: RoundModule) -> None:
+        self.noise = {}  # An earlier fit's may be on another device.
+
     def on_train_batch_start(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         # The seed and the (already averaged) gradients are shared, so every rank draws the same.
         generator = torch.Generator(module.device).manual_seed(module.seed + module.round)
@@ -49,12 +52,13 @@ class FTPLNoise(GameCallback):
             sigma = -(1 - uniform).log()  # Several times faster than exponential_.
             sigma = sigma - 1 if self.centred else sigma / 2**0.5  # Either has a mean square of 1.
             size = norm * self.scale / count**0.5 / max(1, module.game_round)
-            self.noise[player] = sigma * size
+            # In place, because a traced step holds on to it.
+            self.noise.setdefault(player, sigma).copy_(sigma * size)
 
     def perturb_loss(self, module: RoundModule, player: str, loss: Tensor) -> Tensor:
         if player not in self.noise:
             return loss
-        return loss - (self.noise[player] * _flat_weights(module, player)).sum()
+        return loss - self.noise[player].dot(_flat_weights(module, player))
 
     def on_train_batch_end(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         if module.playing:  # A gradient that overflowed in 16-mixed measures nothing.
@@ -83,9 +87,12 @@ class FTRLPenalty(GameCallback):
         check_number("FTRLPenalty's alpha", alpha, 0, 1, whole=False)
         self.strength, self.alpha = strength, alpha
 
+    def on_train_start(self, trainer: Trainer, module: RoundModule) -> None:
+        self._weight = torch.zeros((), device=module.device)  # An input to compiled steps.
+
     def on_train_batch_start(self, trainer: Trainer, module: RoundModule, *_: Any) -> None:
         weight = self.strength * module.game_round ** (self.alpha - 1) if module.playing else 0.0
-        self._weight = torch.tensor(weight, device=module.device)  # An input to compiled steps.
+        self._weight.fill_(weight)
 
     def perturb_loss(self, module: RoundModule, player: str, loss: Tensor) -> Tensor:
         if player not in REGULARISED:

@@ -31,7 +31,7 @@ class PPOSettings:
     """The policy's update.
 
     Args:
-        lr: Adam's learning rate.
+        lr: The learning rate.
         lr_decay: The last share of the run, over which the learning rate falls to zero.
         epochs: Passes over each rollout.
         minibatch: Transitions per gradient step.
@@ -41,6 +41,7 @@ class PPOSettings:
         entropy: Weight of the entropy bonus (lambda in Eq. 1).
         value_weight: Weight of the critic's loss.
         max_grad_norm: Gradients are scaled down to this norm.
+        optimiser: `muon` trains a CNN in far fewer steps, but each costs more.
     """
 
     lr: float = number()
@@ -53,6 +54,7 @@ class PPOSettings:
     entropy: float = number()
     value_weight: float = number()
     max_grad_norm: float = number()
+    optimiser: Literal["adam", "muon"] = choice()
 
 
 @dataclass(frozen=True)
@@ -134,10 +136,17 @@ class CloningSettings:
     Args:
         weight: Weight of a cloning term in the policy's loss.
         warm_rounds: Rounds of cloning alone before the game starts.
+        lr: The peak learning rate of those rounds, which falls to zero by their end; 0 leaves them
+            the policy's own.
+        shift: Cloned images are shifted at random by up to this many pixels.
+        recolour: Their channels are mixed at random, by about this much.
     """
 
     weight: float = number()
     warm_rounds: Whole = number()
+    lr: float = number()
+    shift: Whole = number()
+    recolour: float = number()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,9 @@ from corgail_lightning.envs.torchrl_env import PoolEnv
 from corgail_lightning.experience.source import Rollout
 from corgail_lightning.networks.agent import Agent
 from corgail_lightning.runtime.compiling import Compiler
+from corgail_lightning.runtime.tracing import Tracer
 
+Graphs = Compiler | Tracer
 STRETCHES = 16  # A pool that idles is played in this many parts, and as many more as it needs.
 
 
@@ -29,7 +31,7 @@ class _Actor:
 
     in_keys, out_keys = ("observation", "first"), ("action",)
 
-    def __init__(self, agent: Agent, envs: int, device: torch.device, compiler: Compiler) -> None:
+    def __init__(self, agent: Agent, envs: int, device: torch.device, compiler: Graphs) -> None:
         self.agent, self.device, self.compiler = agent, device, compiler
         self.style = torch.zeros(envs, dtype=torch.int64, device=device)
         self.action = agent.policy.codec.low.new_zeros(envs, *agent.blueprint.actions.shape)
@@ -61,7 +63,7 @@ class RolloutCollector:
     """Plays the agent's live weights, and continues its episodes from one round to the next."""
 
     def __init__(
-        self, agent: Agent, pool: Pool, steps: int, device: torch.device, compiler: Compiler
+        self, agent: Agent, pool: Pool, steps: int, device: torch.device, compiler: Graphs
     ) -> None:
         self._agent, self._device, self._steps = agent, device, steps
         if (frames := agent.blueprint.observations.frames) > 1:

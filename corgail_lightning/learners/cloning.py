@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, chunks, join
+from corgail_lightning.experience.augmentation import recolour_randomly, shift_randomly
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.task import Task
 from corgail_lightning.networks.agent import Agent
@@ -40,11 +41,23 @@ def with_cloning(
     return loss + weight * cloning, {**metrics, **more}
 
 
+def cloning_rate(progress: float) -> float:
+    """The share of the peak learning rate: it rises briefly, holds, and falls to zero."""
+    return min(1.0, 0.2 + 50 * progress, (1 - progress) / 0.6)
+
+
+def augmented(task: Task, expert: Batch) -> Batch:
+    settings, space = task.settings.cloning, task.agent.blueprint.observations
+    shifted = shift_randomly(expert["observation"], space, settings.shift)
+    return {**expert, "observation": recolour_randomly(shifted, space, settings.recolour)}
+
+
 def clone(task: Task, sample: Callable[[int], Batch], turn: Turn) -> None:
     """As many gradient steps as PPO takes in a round."""
     ppo, rollout = task.settings.ppo, task.settings.rollout
     steps = ppo.epochs * max(1, rollout.num_envs * rollout.steps // ppo.minibatch)
-    series = ((task.agent, sample(turn.share(ppo.minibatch))) for _ in range(steps))
+    batches = (augmented(task, sample(turn.share(ppo.minibatch))) for _ in range(steps))
+    series = ((task.agent, batch) for batch in batches)
     turn.descend("policy", cloning_loss, series)
 
 

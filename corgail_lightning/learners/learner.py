@@ -1,6 +1,7 @@
 """What every learner is."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,9 @@ from corgail_lightning.core.batch import Batch
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.source import Rollout, Source
 from corgail_lightning.experience.task import Task
-from corgail_lightning.learners.cloning import clone, held_out_losses
+from corgail_lightning.learners.cloning import clone, cloning_rate, held_out_losses
 from corgail_lightning.networks.agent import Agent
+from corgail_lightning.runtime.muon import Muon
 from corgail_lightning.runtime.turn import Player, Turn
 
 RewardFunction = Callable[[Batch], Tensor]
@@ -32,12 +34,15 @@ class Learner(nn.Module):
 
     def players(self) -> dict[str, Player]:
         """The networks that `update` trains. One of them is the "policy"."""
-        ppo = self.task.settings.ppo
-        return {"policy": Player(self.task.agent.policy, ppo.lr, ppo.lr_decay, ppo.max_grad_norm)}
+        ppo, policy = self.task.settings.ppo, self.task.agent.policy
+        muon = partial(Muon, hidden=policy.hidden_layers()) if ppo.optimiser == "muon" else None
+        return {"policy": Player(policy, ppo.lr, ppo.lr_decay, ppo.max_grad_norm, muon)}
 
     def warm_up(self, turn: Turn, progress: float) -> None:
         """One of `cloning.warm_rounds`, when `progress` of them are done."""
         assert self.task.demos is not None
+        if lr := self.task.settings.cloning.lr:
+            turn.descents["policy"].set_lr(lr * cloning_rate(progress))
         clone(self.task, self.task.demos.sample_decisions, turn)
 
     def held_out_losses(self, demos: DemoSource) -> dict[str, float]:

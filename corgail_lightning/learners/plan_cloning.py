@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, join, select, size
+from corgail_lightning.experience.augmentation import shift_randomly
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.task import Task
+from corgail_lightning.learners.cloning import cloning_rate
 from corgail_lightning.learners.learner import Cloning
 from corgail_lightning.networks.planning_agent import PlanningAgent
 from corgail_lightning.networks.plans import PlanPolicy
-from corgail_lightning.rewards.augmentation import shift_randomly
 from corgail_lightning.runtime.turn import Player, Turn
 
 STEPS_PER_ROUND = 200
@@ -82,8 +83,7 @@ class PlanCloning(Cloning):
         return {"policy": Player(self.agent.policy, self.settings.lr, optimiser=_ADAMW)}
 
     def warm_up(self, turn: Turn, progress: float) -> None:
-        rate = min(1.0, 0.2 + 50 * progress, (1 - progress) / 0.6)
-        turn.descents["policy"].set_lr(rate * self.settings.lr)
+        turn.descents["policy"].set_lr(cloning_rate(progress) * self.settings.lr)
         count, noise = turn.share(self.settings.batch), self.settings.input_noise
         shown = (self.demos.plans(self.demos.random_rows(count)) for _ in range(STEPS_PER_ROUND))
         turn.descend("policy", plan_cloning_loss, ((self.agent.policy, s, noise) for s in shown))

@@ -8,7 +8,7 @@ from torch import Tensor
 from corgail_lightning.core.batch import Batch, select, size, take
 from corgail_lightning.core.settings import PPOSettings
 from corgail_lightning.experience.source import Rollout
-from corgail_lightning.learners.cloning import with_cloning
+from corgail_lightning.learners.cloning import augmented, with_cloning
 from corgail_lightning.learners.learner import Learner, RewardFunction, log_likelihoods
 from corgail_lightning.maths.advantages import (
     clipped_surrogate,
@@ -96,7 +96,10 @@ class PPO(Learner):
         if task.demos is None or not (weight := task.settings.cloning.weight):
             return turn.descend("policy", ppo_loss, series)
         shown = task.demos.sample_decisions
-        both = ((task.agent, shown(minibatch), weight, ppo_loss, *inputs) for inputs in series)
+        both = (
+            (task.agent, augmented(task, shown(minibatch)), weight, ppo_loss, *inputs)
+            for inputs in series
+        )
         turn.descend("policy", with_cloning, both)
 
     def utilities(self, agents: Sequence[Agent], steps: Batch) -> Tensor:

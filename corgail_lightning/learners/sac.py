@@ -153,7 +153,7 @@ class SAC(Learner):
             drawn = {key: value[block : block + BLOCK].flatten() for key, value in windows.items()}
             start = take(steps["start"], drawn["start"])
             end = take(steps["end"], drawn["end"])
-            targets = losses.critic_targets(self.targets, self.spare, {**drawn, **end})
+            targets = turn.traced(losses.critic_targets, self.targets, self.spare, {**drawn, **end})
             batches = [
                 {key: value[first : first + batch] for key, value in start.items()}
                 for first in range(0, BLOCK * batch, batch)

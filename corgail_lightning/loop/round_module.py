@@ -28,6 +28,7 @@ from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.rewards.task_share import TaskShare
 from corgail_lightning.runtime.descent import Descent, check_finite
 from corgail_lightning.runtime.stopwatch import Stopwatch
+from corgail_lightning.runtime.tracing import Tracer
 from corgail_lightning.runtime.turn import Player, Turn
 
 
@@ -54,6 +55,7 @@ class RoundModule(LightningModule):
         self.run_dir = run_dir
         self.owns_run_dir = False  # Once it does, a further `fit` continues in the same folder.
         self.stopwatch = Stopwatch()
+        self.tracer = Tracer(False, self.stopwatch.seconds)
         self.seed = 0
         self.round = 0  # The round being played, counted from 1.
         self.steps = 0  # Of `total_steps`. A round of cloning counts, though it steps nothing.
@@ -117,7 +119,7 @@ class RoundModule(LightningModule):
     @contextmanager
     def _turn(self) -> Iterator[Turn]:
         """Afterwards, each player's last step is checked and reported."""
-        turn = Turn(self.trainer, self.descents, self.progress, self.metrics)
+        turn = Turn(self.trainer, self.descents, self.progress, self.metrics, self.tracer)
         yield turn
         check_finite(turn.moved, self.round)
         for player, descent in turn.moved.items():  # Values stay on the device until logged.

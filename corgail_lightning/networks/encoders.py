@@ -74,7 +74,34 @@ def _compact_layers(channels: int) -> list[nn.Module]:
     ]
 
 
-_CNNS = {"nature": _nature_layers, "compact": _compact_layers, "impala": _impala_layers}
+class _Block(nn.Module):
+    """A residual block that starts near the identity."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = orthogonal(nn.Conv2d(channels, channels, 3, padding=1))
+        self.second = orthogonal(nn.Conv2d(channels, channels, 3, padding=1), 0.3)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (self.second(self.first(inputs).relu_()) + inputs).relu_()
+
+
+def _pooled_layers(channels: int) -> list[nn.Module]:
+    """Ends in the mean of each quarter of the map, so its size does not grow with the image's."""
+    return [
+        *(orthogonal(nn.Conv2d(channels, 32, 4, 4)), nn.ReLU(inplace=True)),
+        *(orthogonal(nn.Conv2d(32, 32, 3, padding=1)), nn.MaxPool2d(2), nn.ReLU(), _Block(32)),
+        *(orthogonal(nn.Conv2d(32, 64, 3, 2, padding=1)), nn.ReLU(inplace=True), _Block(64)),
+        nn.AdaptiveAvgPool2d(2),
+    ]
+
+
+_CNNS = {
+    "nature": _nature_layers,
+    "compact": _compact_layers,
+    "pooled": _pooled_layers,
+    "impala": _impala_layers,
+}
 
 
 class _FlattenChannelsLast(nn.Module):

@@ -46,6 +46,9 @@ class Policy(nn.Module):
         self.critic = mlp(width, hidden, 1, 1.0, activation)
         self.distribution = make_distribution(actions, settings.log_std, settings.squash)
 
+    def hidden_layers(self) -> list[nn.Module]:
+        return [self.encoder, self.actor[:-1], self.critic[:-1]]
+
     def features(self, observation: Tensor) -> Tensor:
         return self.encoder(self.normaliser(observation)).float()
 

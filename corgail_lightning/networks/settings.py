@@ -23,7 +23,7 @@ class NetworkSettings:
         squash: Bring continuous actions into range with tanh, and not by clipping.
     """
 
-    encoder: Any = choice("flat", "whitened", "nature", "compact", "impala")
+    encoder: Any = choice("flat", "whitened", "nature", "compact", "pooled", "impala")
     features: Whole = number(1)
     hidden: list[Whole] = number(1)
     log_std: float = number(-10, 3)

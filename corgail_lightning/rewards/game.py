@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from corgail_lightning.core.batch import Batch, draw, join, select, size
 from corgail_lightning.core.naming import import_named
+from corgail_lightning.experience.augmentation import shift_randomly
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.history import History
 from corgail_lightning.experience.mixed_strategy import MixedStrategy
@@ -18,7 +19,6 @@ from corgail_lightning.maths.equilibrium import max_entropy_equilibrium
 from corgail_lightning.maths.weights import equilibrium_weights
 from corgail_lightning.networks.discriminator import DISCRIMINATORS, Discriminator
 from corgail_lightning.networks.encoders import Whitening
-from corgail_lightning.rewards.augmentation import shift_randomly
 from corgail_lightning.rewards.payment import Payment
 from corgail_lightning.rewards.reward import Reward
 from corgail_lightning.rewards.scoring import (

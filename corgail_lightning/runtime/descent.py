@@ -1,4 +1,4 @@
-"""A player's optimiser step: through Lightning, or as one compiled graph."""
+"""A player's optimiser step: through Lightning, from a trace, or as one compiled graph."""
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
@@ -16,9 +16,11 @@ from corgail_lightning.core.batch import Batch
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.runtime import private
 from corgail_lightning.runtime.compiling import Compiler
+from corgail_lightning.runtime.tracing import Tracer, is_own
 
 # Gives a loss, and metrics to report.
 Objective = Callable[..., tuple[Tensor, Batch]]
+Gradients = tuple[Tensor | None, ...]
 Series = Iterable[tuple[Any, ...]]
 
 STEPS_IN_A_GRAPH = 4  # Entering a graph costs a quarter of a small step. More compile slowly.
@@ -63,7 +65,7 @@ class Descent:
 
     Args:
         perturb: Maps the objective's loss to the one that is descended.
-        compiler: While it is enabled, the loss, its gradient and Adam's update make up one graph.
+        graphs: While it is enabled, steps are Adam's, and do not go through Lightning.
     """
 
     def __init__(
@@ -72,9 +74,9 @@ class Descent:
         optimiser: LightningOptimizer,
         max_grad_norm: float,
         perturb: Callable[[Tensor], Tensor],
-        compiler: Compiler | None,
+        graphs: Compiler | Tracer | None,
     ) -> None:
-        self._module, self._optimiser, self._compiler = module, optimiser, compiler
+        self._module, self._optimiser, self._graphs = module, optimiser, graphs
         self._limit, self._perturb = max_grad_norm, perturb
         self._groups = optimiser.param_groups
         self.weights: list[Tensor] = [each for group in self._groups for each in group["params"]]
@@ -86,20 +88,15 @@ class Descent:
     def set_lr(self, lr: float) -> None:
         for group in self._groups:
             group["lr"] = lr
-        if self._compiler is not None:
+        if isinstance(self._graphs, Compiler):
             self._lr.fill_(lr)
 
     def __call__(self, objective: Objective, series: Series) -> None:
         series = iter(series)
-        while self._compiler is not None and self._compiler.enabled:
-            if not (group := list(islice(series, STEPS_IN_A_GRAPH))):
-                return
-            self._moments = self._moments or self._adam_state()
-            last = self._compiler(Descent._whole_steps, self, objective, group)
-            self.loss, self.metrics, self.gradient_norm = last
-            torch.clear_autocast_cache()
-            for _ in group:
-                private.count_step(self._optimiser)
+        if isinstance(self._graphs, Compiler):
+            self._take_compiled_steps(self._graphs, objective, series)
+        elif self._graphs is not None and self._graphs.enabled and is_own(objective):
+            self._take_traced_steps(self._graphs, objective, series)
         for inputs in series:  # Each step has its own backward pass, as DDP and 16-mixed require.
             self.loss, self.metrics = objective(*inputs)
             self._module.manual_backward(self._perturb(self.loss))
@@ -122,18 +119,47 @@ class Descent:
             state.setdefault("exp_avg_sq", torch.zeros_like(weight))
         return [[state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step")]
 
+    def _gradients(self, objective: Objective, *inputs: Any) -> tuple[Tensor, Batch, Gradients]:
+        loss, metrics = objective(*inputs)
+        found = torch.autograd.grad(self._perturb(loss), self.weights, allow_unused=True)
+        return loss.detach(), {name: value.detach() for name, value in metrics.items()}, found
+
+    def _adam_inputs(self, found: Gradients) -> list[list[Any]]:
+        """Weights, gradients, both moments and step counts, for each weight with a gradient."""
+        return [
+            [tensor for tensor, gradient in zip(column, found, strict=True) if gradient is not None]
+            for column in (self.weights, found, *self._moments)
+        ]
+
+    def _take_traced_steps(self, tracer: Tracer, objective: Objective, series: Series) -> None:
+        self._moments = self._moments or self._adam_state()
+        for inputs in series:
+            self.loss, self.metrics, found = tracer(Descent._gradients, self, objective, *inputs)
+            tensors = self._adam_inputs(found)
+            self.gradient_norm = clip_gradients(tensors[1], self._limit)
+            private.fused_adam(tensors, self._groups[0])
+            torch.clear_autocast_cache()
+            private.count_step(self._optimiser)
+
+    def _take_compiled_steps(
+        self, compiler: Compiler, objective: Objective, series: Series
+    ) -> None:
+        while compiler.enabled and (group := list(islice(series, STEPS_IN_A_GRAPH))):
+            self._moments = self._moments or self._adam_state()
+            last = compiler(Descent._whole_steps, self, objective, group)
+            self.loss, self.metrics, self.gradient_norm = last
+            torch.clear_autocast_cache()
+            for _ in group:
+                private.count_step(self._optimiser)
+
     def _whole_steps(
         self, objective: Objective, group: list[tuple[Any, ...]]
     ) -> tuple[Tensor, Batch, Tensor]:
         return [self._whole_step(objective, *inputs) for inputs in group][-1]
 
     def _whole_step(self, objective: Objective, *inputs: Any) -> tuple[Tensor, Batch, Tensor]:
-        loss, metrics = objective(*inputs)
-        found = torch.autograd.grad(self._perturb(loss), self.weights, allow_unused=True)
-        weights, gradients, means, squares, steps = (
-            [tensor for tensor, gradient in zip(column, found, strict=True) if gradient is not None]
-            for column in (self.weights, found, *self._moments)
-        )
+        loss, metrics, found = self._gradients(objective, *inputs)
+        weights, gradients, means, squares, steps = self._adam_inputs(found)
         beta1, beta2 = self._groups[0]["betas"]
         with torch.no_grad():
             norm = clip_gradients(gradients, self._limit)
@@ -145,7 +171,7 @@ class Descent:
                 lr=self._lr,
                 eps=self._groups[0]["eps"],
             )
-        return loss.detach(), {name: value.detach() for name, value in metrics.items()}, norm
+        return loss, metrics, norm
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """Every use of another library's private API. An upgrade that breaks one fails its test here."""
 
 import functools
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from subprocess import Popen
 from typing import Any
@@ -9,13 +10,27 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.trainer.connectors.callback_connector import _CallbackConnector
-from torch import Tensor
+from torch import Tensor, fx, nn
 
 # PyTorch.
 
 
 def scale_all(tensors: list[Tensor], factor: Tensor) -> None:
     torch._foreach_mul_(tensors, factor)
+
+
+def fused_adam(tensors: list[list[Tensor]], group: dict[str, Any]) -> None:
+    """The kernel of `Adam(fused=True)`, whose Python takes longer than a small network's step."""
+    weights, gradients, means, squares, steps = tensors
+    (beta1, beta2), lr, eps = group["betas"], group["lr"], group["eps"]
+    gradients = [gradient.contiguous() for gradient in gradients]
+    plain: Any = {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    with torch.no_grad():
+        torch._foreach_add_(steps, 1)
+        torch._fused_adam_(
+            *(weights, gradients, means, squares, [], steps),
+            **{"lr": lr, "beta1": beta1, "beta2": beta2, "eps": eps} | plain,
+        )
 
 
 def cpu_multiplies_bf16() -> bool:
@@ -48,6 +63,43 @@ def watching_compilation(options: dict[str, Any], on_start: Any, on_end: Any) ->
         stack.callback(hooks.remove_start_callback, dynamo.on_compile_start(on_start))
         stack.callback(hooks.remove_end_callback, dynamo.on_compile_end(on_end))
         yield
+
+
+def has_forward_hooks(network: nn.Module) -> bool:
+    return any(each._forward_hooks or each._forward_pre_hooks for each in network.modules())
+
+
+def record_operations(function: Callable[..., Any], inputs: list[Tensor]) -> fx.GraphModule:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, _error_on_data_dependent_ops=False)(*inputs)
+
+
+def replayer(traced: fx.GraphModule) -> Callable[[list[Tensor]], tuple[Tensor, ...]]:
+    """Runs the graph in TorchScript's interpreter, as recorded: no fusion, casts or gradients.
+
+    It drops operations that only change a list of tensors, such as an optimiser's.
+    """
+    for node in traced.graph.nodes:
+        node.target = getattr(node.target, "overloadpacket", node.target)
+        node.kwargs = {k: str(v) if k == "device" else v for k, v in node.kwargs.items()}
+    traced.recompile()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It is deprecated for a compiler that takes half a minute.
+        forward = torch.jit.script(traced).forward
+    keys = torch._C.DispatchKey
+    skipped = torch._C.DispatchKeySet(keys.AutocastCPU).add(keys.ADInplaceOrView)
+    skipped = skipped.add(keys.AutogradCPU)
+
+    def replay(inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        optimising = torch._C._get_graph_executor_optimize(False)
+        try:
+            with torch._C._ExcludeDispatchKeyGuard(skipped):
+                return forward(*inputs)
+        finally:
+            torch._C._set_graph_executor_optimize(optimising)
+
+    return replay
 
 
 # Lightning.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytorch_lightning import Trainer
 from torch import Tensor, nn
@@ -31,6 +32,10 @@ class Player:
         return self.lr * (min(1.0, (1 - progress) / self.lr_decay) if self.lr_decay else 1.0)
 
 
+def _called(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
 @dataclass
 class Turn:
     """One round's access to the optimisers, the other ranks and the logs.
@@ -38,12 +43,14 @@ class Turn:
     Args:
         progress: The share of `total_steps` that was done when the round began.
         metrics: Whatever is added here is logged.
+        traced: Calls a function with the other arguments, as a `Tracer` does.
     """
 
     trainer: Trainer
     descents: Mapping[str, Descent]
     progress: float
     metrics: dict[str, Tensor | float]
+    traced: Callable[..., Any] = _called
     moved: dict[str, Descent] = field(default_factory=dict)  # In the order of their first steps.
 
     def descend(self, player: str, objective: Objective, series: Series) -> None:

@@ -46,10 +46,11 @@ VECTORS: Table = {
         "entropy": 0.0,
         "value_weight": 0.5,
         "max_grad_norm": 0.5,
+        "optimiser": "adam",
     },
     "sac": {},
     "plan": {},
-    "cloning": {"weight": 0.0, "warm_rounds": 0},
+    "cloning": {"weight": 0.0, "warm_rounds": 0, "lr": 0.0, "shift": 0, "recolour": 0.0},
     "discriminator": {
         "model": "network",
         "loss": "wasserstein",

@@ -20,16 +20,16 @@ from corgail_lightning.loop import RoundModule
 from corgail_lightning.maths.utilities import Utilities
 from corgail_lightning.rewards.beginners import face_beginners
 from corgail_lightning.rewards.game import Game
+from corgail_lightning.rewards.scoring import LOSSES
 from corgail_lightning.runtime import private
 from corgail_lightning.runtime.compiling import Compiler
 from corgail_lightning.runtime.descent import Descent, takes_plain_steps
 from corgail_lightning.runtime.ranks import seed_round
 from corgail_lightning.runtime.seeding import random_state_kept
+from corgail_lightning.runtime.tracing import Tracer, is_own
 from corgail_lightning.runtime.turn import Turn
 from corgail_lightning.training import trainer_setup
 from corgail_lightning.training.trainer_setup import EvaluationSchedule, OneBatch
-
-ROUNDS_THAT_REPAY_COMPILING = 2000
 
 
 class MethodModule(RoundModule):
@@ -105,24 +105,38 @@ class MethodModule(RoundModule):
         if small:  # Threads cost them more than they save.
             torch.set_num_threads(1)
         plain = takes_plain_steps(self, MethodModule)
-        repays = small and plain and self.device.type == "cpu"
-        repays &= self.rounds_left >= ROUNDS_THAT_REPAY_COMPILING
-        enabled = repays if self.compiles is None else self.compiles
-        self.compiler = self._undo.enter_context(closing(Compiler(enabled, self.stopwatch.seconds)))
-
+        on_cpu, seconds = self.device.type == "cpu", self.stopwatch.seconds
         self._game_callbacks = [
             each for each in self.trainer.callbacks if isinstance(each, callbacks.GameCallback)
         ]
         self._players, optimisers = self.players(), self.optimizers()
+        self.compiler = self._undo.enter_context(closing(Compiler(bool(self.compiles), seconds)))
+        traces = self.compiles is None and on_cpu and not blueprint.observations.has_images
+        self.tracer = Tracer(traces and self._has_only_own_code(), seconds)
+        self._graphs = self.compiler if self.compiles else self.tracer
+
         optimisers = optimisers if isinstance(optimisers, list) else [optimisers]
-        compiler = self.compiler if plain and enabled else None
+        graphs = self._graphs if plain and self._graphs.enabled else None
         for (name, player), optimiser in zip(self._players.items(), optimisers, strict=True):
             perturb = partial(self.perturb_loss, name)
-            self.descents[name] = Descent(self, optimiser, player.max_grad_norm, perturb, compiler)
+            self.descents[name] = Descent(self, optimiser, player.max_grad_norm, perturb, graphs)
         self.policies.move_samples(self.device)
         if self.learner.collects and not self.finished:
             self._start_collecting()
         self.stopwatch.start_training()
+
+    def _has_only_own_code(self) -> bool:
+        """In the networks, and in all that a loss goes through."""
+        code: list[Any] = [type(each) for each in self.modules() if each is not self]
+        code += [type(self).perturb_loss, *map(type, self._game_callbacks)]
+        named = self.settings.discriminator.loss
+        return all(map(is_own, code)) and (named is None or named in list(LOSSES))
+
+    def _is_untouched(self) -> bool:
+        """A callback may freeze weights, or hook into a network, at any time."""
+        networks = [player.network for player in self._players.values()]
+        trained = all(w.requires_grad for each in self.descents.values() for w in each.weights)
+        return trained and not any(map(private.has_forward_hooks, networks))
 
     def _start_collecting(self) -> None:
         assert self.env is not None
@@ -137,7 +151,7 @@ class MethodModule(RoundModule):
         seed = seed_round(self.seed, self.round, self.global_rank, self.device)
         pool = self.env.pool(envs, seed, "training")
         agent = self.learner.behaviour
-        self._collector = RolloutCollector(agent, pool, steps, self.device, self.compiler)
+        self._collector = RolloutCollector(agent, pool, steps, self.device, self._graphs)
         self._undo.callback(self._collector.close)
 
     def release(self) -> None:
@@ -164,6 +178,7 @@ class MethodModule(RoundModule):
         self.round_began_at, self.steps = self.steps, self.steps + self.steps_per_round
         self.metrics, self.evaluated, self.is_best = {}, False, False
         seed_round(self.seed, self.round, self.global_rank, self.device)
+        self.tracer.enabled = self.tracer.enabled and self._is_untouched()
         progress = self.progress
         for name, player in self._players.items():  # The options hold, whatever a checkpoint says.
             self.descents[name].set_lr(player.learning_rate(progress))
@@ -197,7 +212,7 @@ class MethodModule(RoundModule):
     def on_train_batch_end(self, *_: Any) -> None:
         assert self._schedule is not None
         if self.finished and isinstance(self.reward, Game) and self._collector is not None:
-            turn = Turn(self.trainer, self.descents, 1.0, {})
+            turn = Turn(self.trainer, self.descents, 1.0, {}, self.tracer)
             face_beginners(self.reward, self._collector, self.game_round, turn)
         self.stopwatch.count_round()
         self.trainer.should_stop |= self.finished

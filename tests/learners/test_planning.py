@@ -16,10 +16,10 @@ from corgail_lightning import (
     load_policy,
 )
 from corgail_lightning.core.spaces import Space
+from corgail_lightning.experience.augmentation import shift_randomly
 from corgail_lightning.learners import plan_cloning
 from corgail_lightning.maths.regression import kernel_predictions, linear_fit
 from corgail_lightning.maths.returns import plan_returns
-from corgail_lightning.rewards.augmentation import shift_randomly
 
 LIMIT, GOAL, STRIDE = 48, 130.0, 2.0
 

@@ -10,9 +10,9 @@ from toys import make_blueprint, weights
 from corgail_lightning.core.batch import join
 from corgail_lightning.core.settings import DiscriminatorSettings
 from corgail_lightning.core.spaces import Space
+from corgail_lightning.experience.augmentation import shift_randomly
 from corgail_lightning.experience.policy_queue import draw_mixture
 from corgail_lightning.networks.discriminator import KernelDiscriminator, NetworkDiscriminator
-from corgail_lightning.rewards.augmentation import shift_randomly
 from corgail_lightning.rewards.game import payoff_matrix
 from corgail_lightning.rewards.payment import Payment
 from corgail_lightning.rewards.scoring import (
