@@ -8,7 +8,6 @@ endif
 VENV ?= .venv
 CONFIG ?= conf/coinrun.yaml
 BIN = $(VENV)/$(SCRIPTS)
-PEER = $(VENV)/peer
 
 .PHONY: train test benchmark lint install resolve
 
@@ -19,13 +18,15 @@ train: install
 test: lint $(if $(filter x86_64,$(shell uname -m)),$(VENV)/openai-procgen)
 	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 $(ARGS)
 
-benchmark: install $(PEER)/installed
-	$(BIN)/python benchmarks/compare.py $(PEER)/bin/python $(ARGS)
+benchmark: install $(VENV)/peer/installed $(VENV)/sbx/installed
+	$(BIN)/python -m pip install --quiet mujoco==3.3.0
+	$(BIN)/python benchmarks/compare.py $(VENV) $(ARGS)
 
-$(PEER)/installed: benchmarks/peer-requirements.txt | $(VENV)/openai-procgen
-	$(PYTHON) -m venv $(PEER)
-	$(PEER)/bin/python -m pip install --quiet --requirement $<
-	cd $(PEER)/lib/python*/site-packages && echo $(abspath $(VENV)/openai-procgen) > procgen.pth
+# Each peer has an environment of its own, since their requirements clash.
+$(VENV)/%/installed: benchmarks/%-requirements.txt | $(VENV)/openai-procgen
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	cd $(@D)/lib/python*/site-packages && echo $(abspath $(VENV)/openai-procgen) > procgen.pth
 	touch $@
 
 lint: install

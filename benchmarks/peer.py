@@ -1,6 +1,6 @@
 """`imitation`'s GAIL with the networks, batches and update counts of one of our runs.
 
-It runs in the peer's own virtual environment: python peer.py JOB.json. `compare.py` writes the job.
+It runs in the peer's own environment: python peer.py JOB.json. `launching.py` writes the job.
 """
 
 import json
@@ -113,23 +113,11 @@ def make_gail(job: dict[str, Any]) -> GAIL:
     return gail
 
 
-def mean_return(learner: PPO, env_id: str, seeds: list[int]) -> float:
-    """For episodes of one fixed length, from the start states of our own evaluation."""
-    envs = [gym.make(env_id) for _ in seeds]
-    observations = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)]
-    total = 0.0
-    for _ in range(envs[0].spec.max_episode_steps):
-        actions, _ = learner.predict(np.stack(observations))
-        steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-        observations, total = [step[0] for step in steps], total + sum(step[1] for step in steps)
-    return total / len(seeds)
-
-
 def main(job: dict[str, Any]) -> None:
     if job["model"]["env"] != "coinrun":
         torch.set_num_threads(1)  # Small networks are faster on one thread, for the peer too.
     gail, model = make_gail(job), job["model"]
-    learner, ppo, times = gail.gen_algo, model["ppo"], model["evaluation"]["times"]
+    learner = gail.gen_algo
     phases = dict.fromkeys(("rollout", "policy", "discriminator"), 0.0)
 
     def timed(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -144,24 +132,13 @@ def main(job: dict[str, Any]) -> None:
     learner.collect_rollouts = timed("rollout", learner.collect_rollouts)
     learner.train = timed("policy", learner.train)
     gail.train_disc = timed("discriminator", gail.train_disc)
-    rounds = -(-model["total_steps"] // gail.gen_train_timesteps)
-    first_round_at, seconds, curve = time.time(), 0.0, []
-    for played in range(rounds):
-        left = 1 - played / rounds
-        learner.lr_schedule = lambda _, left=left: ppo["lr"] * min(1, left / ppo["lr_decay"])
-        started = time.perf_counter()
-        gail.train(gail.gen_train_timesteps)
-        seconds += time.perf_counter() - started
-        if (played + 1) * times // rounds > played * times // rounds:
-            curve.append((seconds, mean_return(learner, model["env"], job["evaluation_seeds"])))
-            if curve[-1][1] >= job["target"]:
-                break
+    started = time.perf_counter()
+    gail.train(model["total_steps"])
+    seconds = time.perf_counter() - started
     results = {
         "steps_per_second": learner.num_timesteps / seconds,
         "train_seconds": seconds,
         "phase_seconds": phases,
-        "first_round_at": first_round_at,
-        "curve": curve,
     }
     Path(job["folder"], "summary.json").write_text(json.dumps(results))
 

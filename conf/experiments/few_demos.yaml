@@ -4,7 +4,7 @@ options:
   trainer.logger: false
   model.evaluation.actions: sampled
   model.evaluation: {times: 1, video: false}
-  config: coinrun
+  config: coinrun_scratch
   model.num_demos: 25
 grid:
   method:

@@ -4,7 +4,7 @@ options:
   trainer.logger: false
   model.evaluation.actions: sampled
   model.evaluation.video: false
-  config: coinrun
+  config: coinrun_scratch
   model.total_steps: 400_000
   model.evaluation.times: 4
 grid:

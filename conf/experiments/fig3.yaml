@@ -4,7 +4,7 @@ options:
   trainer.logger: false
   model.evaluation.actions: sampled
   model.evaluation.video: false
-  config: coinrun
+  config: coinrun_scratch
 grid:
   method:
     CorGAIL: {model.algorithm: corgail}

@@ -75,8 +75,12 @@ class _CLI(LightningCLI):
         images = module.agent.blueprint.observations.has_images
         if images:
             keep_freed_memory()
+        device = options.accelerator
+        if all(options[name] == "auto" for name in ("accelerator", "devices", "strategy")):
+            device = kwargs["accelerator"] = (
+                module.accelerator if options.num_nodes == 1 else device
+            )
         if options.precision is None and not options.plugins:
-            device = options.accelerator
             if device in ("auto", "gpu"):
                 device = "cuda" if CUDAAccelerator.is_available() else "cpu"
             derived = {

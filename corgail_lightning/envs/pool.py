@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,19 @@ class Pool(ABC):
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+    @property
+    def device(self) -> Any:
+        """After a `reset`, the accelerator on which it can `step_on_device`, if there is one."""
+        return None
+
+    def step_on_device(self, actions: Any) -> tuple[Any, Any]:
+        """Step all, without waiting for the device. Gives tensors: `observation` and `first`."""
+        raise NotImplementedError
+
+    def settle(self) -> list[Step]:
+        """The steps that were taken on the device since the last call."""
+        return []
 
     @property
     def interrupted(self) -> bool:

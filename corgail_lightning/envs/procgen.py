@@ -5,7 +5,9 @@ import io
 import platform
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -123,16 +125,20 @@ class EnvPoolProcgen(Pool):
         self._pool.close()
 
 
+@cache
+def _openai_procgen() -> Any:
+    with contextlib.redirect_stderr(io.StringIO()):  # Importing gym prints a notice.
+        import procgen
+    return procgen
+
+
 class OpenAIProcgen(Pool):
     """It drops an episode's final frame, so the frame before stands in for it."""
 
     def __init__(self, levels: Levels, size: int, seed: int) -> None:
         super().__init__(size)
-        with contextlib.redirect_stderr(io.StringIO()):  # Importing gym prints a notice.
-            from procgen import ProcgenGym3Env
-
         threads = _threads(size)
-        self._env = ProcgenGym3Env(
+        self._env = _openai_procgen().ProcgenGym3Env(
             size,
             levels.game,
             distribution_mode=levels.mode,

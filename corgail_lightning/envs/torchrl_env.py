@@ -23,6 +23,7 @@ class Aside:
     """What `PoolEnv` keeps out of its tensordicts. It is apart, as a module's fields are slow."""
 
     lean: bool = False
+    on_device: bool = False
     steps: list[Step] = field(default_factory=list)  # Those of a `lean` stretch.
     last: Step | None = None  # Outside one.
 
@@ -99,17 +100,25 @@ class PoolEnv(EnvBase):
     def lean(self) -> Iterator[list[Step]]:
         """Inside, `step_and_maybe_reset` writes no "next" entry, and adds to this list instead.
 
-        Each key costs a collector as much as a step of a light simulator.
+        Each key costs a collector as much as a step of a light simulator. Steps that were taken on
+        a device join the list at the end.
         """
         self._aside.lean, self._aside.steps = True, []
+        self._aside.on_device = self.pool.device is not None
         try:
             yield self._aside.steps
+            for step in self.pool.settle():
+                self.recent.add(step, step.first)
+                self._aside.steps.append(step)
         finally:
             self._aside.lean, self._aside.steps = False, []
 
     def step_and_maybe_reset(self, tensordict: TensorDictBase) -> tuple[TensorDictBase, Any]:
         if not self._aside.lean:
             return super().step_and_maybe_reset(tensordict)
+        if self._aside.on_device:
+            seen, starting = self.pool.step_on_device(tensordict.get("action"))
+            return tensordict, TensorDict({"observation": seen, "first": starting}, self._shape)
         step, first = self._advance(tensordict)
         self._aside.steps.append(step)
         return tensordict, self._observe(step.observation, first, step.idle)

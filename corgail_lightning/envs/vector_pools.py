@@ -13,7 +13,10 @@ from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.spaces import Space
 from corgail_lightning.envs.batched_pool import BatchedPool, Lease
 from corgail_lightning.envs.copies import layers
+from corgail_lightning.envs.deferred import fetched, kept
+from corgail_lightning.envs.pool import Step
 from corgail_lightning.envs.restarting import (
+    SUCCESS_KEYS,
     Outcome,
     as_outcome,
     as_rows,
@@ -36,6 +39,7 @@ _MEMORYLESS = (
     gym.wrappers.vector.RecordEpisodeStatistics,
 )
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_READ_INFO = (*FINAL_KEYS, *SUCCESS_KEYS, "final_info")
 
 
 def with_specs(traits: Traits, specs: Sequence[EnvSpec | None]) -> Traits:
@@ -77,7 +81,10 @@ class VectorPool(BatchedPool):
 
     def __init__(self, lease: Lease, observations: Space, actions: Space, order: Order) -> None:
         self._mode = self._declared_mode(lease.env)
-        self._action_type = self._spaces(lease.env)[1].dtype
+        self._action_type: Any = self._spaces(lease.env)[1].dtype
+        self._device: Any = None
+        self._deferred: list[Any] = []  # Results that are still on the device.
+        self._taken: Any = None  # The one of them that is being read.
         super().__init__(lease, observations, actions, order)
         lease.waiting = np.resize(lease.waiting, self.size)
         self.idles = self._mode in (None, AutoresetMode.NEXT_STEP) and not self._partial
@@ -131,14 +138,44 @@ class VectorPool(BatchedPool):
     def _reset_some(self, mask: np.ndarray) -> Any:
         return self._observed(self._env.reset(options={"reset_mask": mask})[0])
 
-    def _step_all(self, actions: np.ndarray) -> Outcome:
+    @property
+    def device(self) -> Any:
+        """A cut, a late restart or a Dict's packing needs the host at every step."""
+        alone = self._mode == AutoresetMode.SAME_STEP and np.isinf(self._cuts.first).all()
+        accelerated = self._device is not None and self._device.type != "cpu"
+        return self._device if alone and accelerated and not self._space.parts else None
+
+    def step_on_device(self, actions: Any) -> tuple[Any, Any]:
+        import torch
+
+        sent = actions.to(self._device, getattr(torch, self._action_type.name), copy=True)
+        check_step_result(result := self._env.step(sent))
+        observation, reward, terminated, truncated, info = result
+        if isinstance(info, Mapping):
+            info = {key: info[key] for key in _READ_INFO if key in info}
+        seen = self._observed(observation)
+        self._deferred.append(kept((seen, reward, terminated, truncated, info)))
+        seen = seen.to(getattr(torch, self._space.dtype), copy=True)
+        return seen.reshape(-1, *self._space.shape), terminated.logical_or(truncated).reshape(-1)
+
+    def settle(self) -> list[Step]:
+        results, self._deferred, steps = fetched(self._deferred), [], []
+        for self._taken in results:
+            steps.append(self.step(self._ids, self._ids))  # The actions are not read.
+        self._taken = None
+        return steps
+
+    def _take_step(self, actions: np.ndarray) -> Any:
         sent = actions.astype(self._action_type)
         if self._device is not None:
             import torch
 
             sent = torch.from_numpy(sent).to(self._device)  # type: ignore[assignment]
-        result = self._env.step(sent)
-        check_step_result(result)
+        check_step_result(result := self._env.step(sent))
+        return result
+
+    def _step_all(self, actions: np.ndarray) -> Outcome:
+        result = self._taken or self._take_step(actions)
         outcome = as_outcome(as_rows(self._space, self._observed(result[0])), *result[1:])
         finals = finals_in(info := result[4])
         if self._mode == AutoresetMode.SAME_STEP or (self._mode is None and finals is not None):

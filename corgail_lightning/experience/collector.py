@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -10,16 +11,19 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.collectors import Collector
 
-from corgail_lightning.core.batch import Batch, take
+from corgail_lightning.core.batch import Batch, move, take
 from corgail_lightning.envs import Pool, Step
 from corgail_lightning.envs.stacking import StackedPool
 from corgail_lightning.envs.torchrl_env import PoolEnv
 from corgail_lightning.experience.source import Rollout
 from corgail_lightning.networks.agent import Agent
+from corgail_lightning.networks.policy import Policy
 from corgail_lightning.runtime.compiling import Compiler
 from corgail_lightning.runtime.tracing import Tracer
 
 Graphs = Compiler | Tracer
+Spoil = Callable[[Policy, Tensor], Tensor]
+
 STRETCHES = 16  # A pool that idles is played in this many parts, and as many more as it needs.
 
 
@@ -31,13 +35,13 @@ class _Actor:
 
     in_keys, out_keys = ("observation", "first"), ("action",)
 
-    def __init__(self, agent: Agent, envs: int, device: torch.device, compiler: Graphs) -> None:
+    def begin(self, agent: Agent, envs: int, device: torch.device, compiler: Graphs) -> None:
         self.agent, self.device, self.compiler = agent, device, compiler
         self.style = torch.zeros(envs, dtype=torch.int64, device=device)
         self.action = agent.policy.codec.low.new_zeros(envs, *agent.blueprint.actions.shape)
         self.memory = torch.zeros(envs, agent.memory_size, device=device)
         self.history: list[Batch] = []
-        self.spoil: Callable[[Tensor], Tensor] | None = None
+        self.spoil: Spoil | None = None
 
     def __call__(self, carrier: TensorDictBase) -> TensorDictBase:
         observation, first = carrier.get("observation"), carrier.get("first")
@@ -49,7 +53,7 @@ class _Actor:
         step = self.compiler(type(self.agent).forward, self.agent, *inputs)
         self.action, self.memory = step.pop("action"), step.pop("memory", self.memory)
         if self.spoil is not None:
-            self.action = self.spoil(self.action)
+            self.action = self.spoil(self.agent.policy, self.action)
         self.history.append({**step, "previous_action": previous})
         return carrier.set("action", self.action)
 
@@ -69,7 +73,7 @@ class RolloutCollector:
         if (frames := agent.blueprint.observations.frames) > 1:
             pool = StackedPool(pool, frames)
         self.env = PoolEnv(pool, agent.blueprint.observations, agent.blueprint.actions)
-        self._actor = _Actor(agent, pool.size, device, compiler)
+        self._actor = _Actor()
         self._collector = Collector(
             self.env,
             self._actor,
@@ -81,11 +85,17 @@ class RolloutCollector:
             auto_register_policy_transforms=False,
         )
         self._batches = iter(self._collector)
+        if device.type != "cpu" and pool.device is None and agent.blueprint.reads_vectors:
+            # Acting on the host takes less time than two transfers at every step.
+            agent, device = deepcopy(agent).cpu(), torch.device("cpu")
+        self._actor.begin(agent, pool.size, device, compiler)
 
     @torch.no_grad()
     def collect(self) -> Rollout:
         if self.env.pool.interrupted:  # Evaluation has used the same simulator.
             self._collector.reset()
+        if self._actor.agent is not self._agent:
+            _copy_weights(self._agent, self._actor.agent)
         played, outcomes = self._play()
         columns = np.array([(each.reward, each.terminated, each.truncated) for each in outcomes])
         reward, *flags = self._moved(columns.astype(np.float32)).permute(1, 2, 0)
@@ -97,13 +107,14 @@ class RolloutCollector:
             kept = real & (real.cumsum(1) <= self._steps)
             steps = take(steps, self._moved(np.flatnonzero(kept)))
         if "outputs" in steps:  # A plan has no density that is cheap to work out.
-            distribution = self._agent.policy.distribution
+            distribution = self._actor.agent.policy.distribution
             steps["log_prob"] = distribution.log_prob(steps.pop("outputs"), steps["sample"])
+        steps = move(steps, self._device)
         env_reward = steps.pop("reward")
         return Rollout(steps, self.env.pool.size, env_reward)
 
     @contextmanager
-    def spoiling(self, spoil: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    def spoiling(self, spoil: Spoil) -> Iterator[None]:
         """Start new episodes, in which every action goes through `spoil`."""
         self._collector.reset()
         self._actor.spoil = spoil
@@ -126,7 +137,7 @@ class RolloutCollector:
         return {key: batch[key] for key in (*_Actor.in_keys, *_Actor.out_keys)}
 
     def _moved(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.from_numpy(array).to(self._actor.device)
 
     def _reached(self, observations: Tensor, outcomes: list[Step]) -> Tensor:
         """The observation after each step, which is the final one where an episode ended."""
@@ -144,6 +155,17 @@ class RolloutCollector:
 
     def close(self) -> None:
         self._collector.shutdown()  # It closes the environment.
+
+
+def _copy_weights(agent: Agent, on_host: Agent) -> None:
+    """In one transfer. Buffers of other types than float32 never change."""
+    ours, theirs = (
+        [each for each in (*one.parameters(), *one.buffers()) if each.dtype == torch.float32]
+        for one in (agent, on_host)
+    )
+    values = torch.cat([each.flatten() for each in ours]).cpu()
+    for target, value in zip(theirs, values.split([each.numel() for each in ours]), strict=True):
+        target.copy_(value.view_as(target))
 
 
 def _real(outcomes: list[Step]) -> np.ndarray:

@@ -24,7 +24,8 @@ def clip_singular_values(matrix: Tensor, bound: float) -> Tensor:
         return clip_singular_values(matrix.T, bound).T
     # The Gram matrix's eigenvectors cost half of an SVD. A NaN passes through, to be reported.
     gram = (matrix.T @ matrix).nan_to_num(0, 0, 0).cpu()  # Apple's GPUs have no eigh.
-    squares, vectors = (part.to(matrix.device) for part in torch.linalg.eigh(gram))
+    found = torch.vstack(tuple(torch.linalg.eigh(gram))).to(matrix.device)
+    squares, vectors = found[0], found[1:]
     excess = 1 - bound / squares.clamp(min=bound**2 + 1e-30).sqrt()
     return matrix - (matrix @ vectors * excess) @ vectors.T
 

@@ -17,6 +17,8 @@ from corgail_lightning.networks.policy import Policy
 from corgail_lightning.networks.settings import NetworkSettings
 from corgail_lightning.networks.style_guard import StyleGuard
 
+SMALL_WIDTH = 128
+
 
 @dataclass(frozen=True)
 class Style:
@@ -82,6 +84,17 @@ class Blueprint:
     def style_size(self) -> int:
         """A code starts with its style, one-hot, unless there is only one."""
         return len(self.styles) if len(self.styles) > 1 else 0
+
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether the networks are only our own MLPs."""
+        return self.network.encoder in ("flat", "whitened") and not self.observations.has_images
+
+    @property
+    def is_small(self) -> bool:
+        """Whether its operations take less time than handing them to a thread or a device."""
+        widest = max(self.observations.size // 8, *self.network.hidden, 0)
+        return self.reads_vectors and widest <= SMALL_WIDTH
 
     @property
     def code_width(self) -> int:

@@ -111,6 +111,20 @@ class _FlattenChannelsLast(nn.Module):
         return maps.permute(0, 2, 3, 1).flatten(1)
 
 
+class _Shrink(nn.Module):
+    """Averages squares of pixels. With so few channels, pooling takes ten times as long."""
+
+    kernel: Tensor
+
+    def __init__(self, channels: int, factor: int) -> None:
+        super().__init__()
+        kernel = torch.eye(channels)[..., None, None].repeat(1, 1, factor, factor) / factor**2
+        self.register_buffer("kernel", kernel, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return nn.functional.conv2d(images, self.kernel, stride=self.kernel.shape[-1])
+
+
 class Whitening(nn.Module):
     """Decorrelates the inputs (ZCA), so that small departures from the demonstrations stand out.
 
@@ -155,7 +169,11 @@ def _image_encoder(
     shape: tuple[int, int, int], settings: NetworkSettings, restored: bool
 ) -> nn.Module:
     if settings.encoder in _CNNS:
-        body: nn.Module = nn.Sequential(*_CNNS[settings.encoder](shape[0]), _FlattenChannelsLast())
+        layers = _CNNS[settings.encoder](shape[0])
+        least = max(settings.resolution or math.inf, SMALLEST_IMAGE)
+        if (factor := int(min(shape[1:]) // least)) > 1:
+            layers.insert(0, _Shrink(shape[0], factor))
+        body: nn.Module = nn.Sequential(*layers, _FlattenChannelsLast())
         layers, width = list(body.children()), body(torch.zeros(1, *shape)).shape[1]
     else:
         body = backbone = TimmBackbone(settings.encoder.removeprefix(TIMM), shape, restored)

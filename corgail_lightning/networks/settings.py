@@ -15,6 +15,8 @@ class NetworkSettings:
             or `whitened`, to decorrelate them first; or a pretrained `timm:NAME`; or your own, as
             `module:Class` or the class itself, where Class(observation_space) gives features.
         features: Width of a CNN's output.
+        resolution: Our CNNs average a larger image down by a whole factor, to at least this many
+            pixels on its shorter side; 0 leaves it whole.
         hidden: Widths of the hidden layers in each head.
         activation: The policy's and the critic's, between those layers.
         log_std: Initial log standard deviation of continuous actions, whose range is -1 to 1.
@@ -31,3 +33,4 @@ class NetworkSettings:
     activation: Literal["silu", "tanh", "normed_silu"] = choice()
     freeze_encoder: bool = choice()
     squash: bool = choice()
+    resolution: Whole = number()

@@ -1,6 +1,5 @@
 """The start of a history, for a run that cloned its way past poor play and so never judged any."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, draw, join, select
-from corgail_lightning.experience.collector import RolloutCollector
+from corgail_lightning.experience.collector import RolloutCollector, Spoil
 from corgail_lightning.networks.actions import make_distribution
 from corgail_lightning.networks.policy import Policy
 from corgail_lightning.rewards.game import Game
@@ -34,7 +33,7 @@ class _Played:
         return (draw(self._endings, count) if ended else self._endings)["observation"]
 
 
-def spoiled(policy: Policy, skill: float, action: Tensor) -> Tensor:
+def spoiled(skill: float, policy: Policy, action: Tensor) -> Tensor:
     """At a skill of 0, nothing is left of the policy's action."""
     codec, count = policy.codec, len(action)
     if codec.space.discrete:
@@ -58,7 +57,7 @@ def face_beginners(game: Game, collector: RolloutCollector, rounds: int, turn: T
     optimiser = torch.optim.Adam(judge.parameters(), LR)
     game.beginners.clear()
     for skill in torch.linspace(0, HIGHEST_SKILL, count).tolist():
-        played = _play(game, collector, partial(spoiled, game.task.agent.policy, skill), turn)
+        played = _play(game, collector, partial(spoiled, skill), turn)
         for _ in range(0, UPDATES, game.settings.steps):
             for steps, endings in game.batches(game.demos, played, turn):
                 game.objective(judge, steps, endings)[0].backward()
@@ -68,9 +67,7 @@ def face_beginners(game: Game, collector: RolloutCollector, rounds: int, turn: T
         game.beginners.append(deepcopy(judge))
 
 
-def _play(
-    game: Game, collector: RolloutCollector, spoil: Callable[[Tensor], Tensor], turn: Turn
-) -> _Played:
+def _play(game: Game, collector: RolloutCollector, spoil: Spoil, turn: Turn) -> _Played:
     keys, parts = (*game.reads, "observation", "terminated"), []
     with collector.spoiling(spoil):
         for _ in range(ROLLOUTS):

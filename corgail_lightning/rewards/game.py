@@ -162,9 +162,9 @@ class Game(Reward):
         steps = join([select(judged(source.sample(count)), *keys) for source in (expert, agent)])
         count = moves * turn.share(settings.ending_batch) if settings.ending_weight else 0
         endings = agent.sample_endings(count)
-        expert_endings = expert.sample_endings(len(endings))
+        expert_endings = expert.sample_endings(len(endings)) if len(endings) else endings
         if self.task.motion is not None:  # There are none, but they must have the part's shape.
-            endings = expert_endings
+            endings = expert_endings = steps["observation"][:0]
         if settings.ending_decoys:  # They share the expert's scenery, so that it proves nothing.
             decoys = self.demos.sample_decisions(len(endings))["observation"]
             endings = torch.cat([endings, decoys])

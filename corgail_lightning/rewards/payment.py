@@ -54,7 +54,7 @@ class Payment(nn.Module):
         """`average` takes a mean over the ranks, so that all of them pay the same reward."""
         raw = self._raw(step_scores)
         variance, mean = torch.var_mean(raw, correction=0)
-        own = torch.stack([mean, ending_scores.sum(), raw.new_tensor(len(ending_scores))])
+        own = torch.stack([mean, ending_scores.sum(), raw.new_full((), len(ending_scores))])
         shared, ending_sum, endings = average(own)
         if self.settings.standardise:
             self.step_mean.copy_(shared)

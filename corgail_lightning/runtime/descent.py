@@ -132,14 +132,17 @@ class Descent:
         ]
 
     def _take_traced_steps(self, tracer: Tracer, objective: Objective, series: Series) -> None:
-        self._moments = self._moments or self._adam_state()
+        self._moments, gradients = self._moments or self._adam_state(), []
         for inputs in series:
             self.loss, self.metrics, found = tracer(Descent._gradients, self, objective, *inputs)
-            tensors = self._adam_inputs(found)
-            self.gradient_norm = clip_gradients(tensors[1], self._limit)
+            _, gradients, *_ = tensors = self._adam_inputs(found)
+            if self._limit:
+                self.gradient_norm = clip_gradients(gradients, self._limit)
             private.fused_adam(tensors, self._groups[0])
             torch.clear_autocast_cache()
             private.count_step(self._optimiser)
+        if gradients and not self._limit:
+            self.gradient_norm = clip_gradients(gradients, 0)
 
     def _take_compiled_steps(
         self, compiler: Compiler, objective: Objective, series: Series

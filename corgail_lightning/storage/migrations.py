@@ -31,6 +31,7 @@ def _from_version_3(checkpoint: dict[str, Any]) -> None:
     state["policy_queue._extra_state"] = policies
 
     options["ppo"]["optimiser"] = "adam"
+    options["network"]["resolution"] = saved["blueprint"]["network"]["resolution"] = 0
     if "game" in options:  # It kept no history.
         options["game"]["history"] = 0
         state["discriminator_history._extra_state"] = {"order": [], "rounds": []}

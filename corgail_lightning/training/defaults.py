@@ -34,6 +34,7 @@ VECTORS: Table = {
         "activation": "silu",
         "freeze_encoder": False,
         "squash": False,
+        "resolution": 64,
     },
     "ppo": {
         "lr": 1e-3,
@@ -159,6 +160,7 @@ WIDEST_WHITENED = 256  # Its cost grows with the square of the width.
 # The features of a user's encoder may be frozen, and heads without a layer would be linear in them.
 OWN_IMAGE_ENCODER: Table = {"network": {"hidden": [256]}}
 
+SAMPLED_ENTRIES, FEWEST_SAMPLED = 1024 * 64 * 64 * 3, 64
 SHORTEST_ROLLOUT = 16
 MOST_LOCKSTEP_GROWTH = 8
 FEWEST_JOINTS = 3  # With fewer continuous actions, PPO already matches cloning.
@@ -283,6 +285,8 @@ def defaults_for(recipe: Recipe, traits: Traits) -> Table:
         name: {key: value for layer in layers for key, value in layer.get(name, {}).items()}
         for name in VECTORS
     }
+    kept = max(FEWEST_SAMPLED, SAMPLED_ENTRIES // traits.size)  # They fill a checkpoint.
+    table["game"]["sample_size"] = min(table["game"]["sample_size"], kept)
     if traits.batch:
         _fit_to_batch(table, traits.batch)
     if traits.lockstep and not (recipe.off_policy or recipe.plans):

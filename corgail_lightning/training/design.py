@@ -23,7 +23,7 @@ from corgail_lightning.training.intent import follows_plans
 from corgail_lightning.training.kept_run import KeptRun
 from corgail_lightning.training.motion_prior import check_shared_reward
 from corgail_lightning.training.planning import check_plans, fit_to_choices, unread_option
-from corgail_lightning.training.recipes import ON_ANY_LEARNER, WITH_PLANS, recipe_for
+from corgail_lightning.training.recipes import ON_ANY_LEARNER, WITH_PLANS, check_cloning, recipe_for
 from corgail_lightning.training.stored import StoredModule
 from corgail_lightning.training.styles import describe_styles, find_styles
 
@@ -140,6 +140,7 @@ class DesignedModule(StoredModule):
         if self.recipe.off_policy and not (defaults["sac"] | chosen["sac"])["cloning_steps"]:
             defaults["sac"]["anchor"] = 0.0
         self.choices.derive(defaults, self._basis)
+        check_cloning(self.recipe, chosen["cloning"], self.choices.settings, self._traits.images)
 
     def continue_from(self, checkpoint: dict[str, Any], same_task: bool = True) -> None:
         """A run keeps its learner, whichever a new one would be given."""

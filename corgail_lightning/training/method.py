@@ -31,6 +31,8 @@ from corgail_lightning.runtime.turn import Turn
 from corgail_lightning.training import trainer_setup
 from corgail_lightning.training.trainer_setup import EvaluationSchedule, OneBatch
 
+SMALL_BATCH = 1024
+
 
 class MethodModule(RoundModule):
     def __init__(self, run_dir: Path | None, compile: bool | None) -> None:
@@ -49,6 +51,15 @@ class MethodModule(RoundModule):
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None and trainer.state.fn == "fit":
             trainer_setup.prepare_fit(trainer, self)
+
+    @property
+    def accelerator(self) -> str:
+        """For a Trainer: "cpu" where a GPU would only add waiting, and otherwise "auto"."""
+        settings = self.settings
+        batch = settings.sac.batch or settings.ppo.minibatch
+        own_batch = self.env is not None and self.env.fixed_size  # It may live on a GPU.
+        small = self.agent.blueprint.is_small and batch <= SMALL_BATCH and not own_batch
+        return "cpu" if small else "auto"
 
     def default_callbacks(self) -> list[Callback]:
         game, wanted = self.settings.game, list[Callback]()
@@ -99,10 +110,7 @@ class MethodModule(RoundModule):
         self._undo.enter_context(random_state_kept(self.device))
         self._undo.callback(torch.set_num_threads, torch.get_num_threads())
         blueprint = self.agent.blueprint
-        small = max(blueprint.network.hidden, default=0) <= 128
-        small &= blueprint.network.encoder in ("flat", "whitened")
-        small &= not blueprint.observations.has_images
-        if small:  # Threads cost them more than they save.
+        if blueprint.is_small:
             torch.set_num_threads(1)
         plain = takes_plain_steps(self, MethodModule)
         on_cpu, seconds = self.device.type == "cpu", self.stopwatch.seconds
@@ -111,7 +119,7 @@ class MethodModule(RoundModule):
         ]
         self._players, optimisers = self.players(), self.optimizers()
         self.compiler = self._undo.enter_context(closing(Compiler(bool(self.compiles), seconds)))
-        traces = self.compiles is None and on_cpu and not blueprint.observations.has_images
+        traces = self.compiles is None and on_cpu and blueprint.reads_vectors
         self.tracer = Tracer(traces and self._has_only_own_code(), seconds)
         self._graphs = self.compiler if self.compiles else self.tracer
 

@@ -6,6 +6,7 @@ from typing import Any
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import import_named
 from corgail_lightning.core.options import check_part
+from corgail_lightning.core.settings import Settings
 from corgail_lightning.learners.dagger import DAgger
 from corgail_lightning.learners.learner import Cloning
 from corgail_lightning.learners.plan_cloning import PlanCloning
@@ -122,6 +123,17 @@ def check_groups(recipe: Recipe, chosen: Table) -> None:
             f"{unused}.{option} is set, but the learner is not {unused}. Unset it, with any preset "
             f"that sets it, or set `learner` to {unused}."
         )
+
+
+def check_cloning(recipe: Recipe, chosen: dict[str, Any], settings: Settings, images: bool) -> None:
+    """Options for a kind of cloning that the run does not do would do nothing."""
+    alone = recipe.learner is Cloning or settings.cloning.warm_rounds
+    if chosen.get("lr") and not alone:
+        raise UserError("cloning.lr is for cloning alone. Raise cloning.warm_rounds, or unset it.")
+    clones = alone or settings.cloning.weight or recipe.learner is DAgger
+    for name in ("shift", "recolour"):
+        if chosen.get(name) and not (images and clones):
+            raise UserError(f"cloning.{name} is set, but this run clones no images. Unset it.")
 
 
 def _part(option: str, given: Any, built_in: dict[str, Any]) -> Any:

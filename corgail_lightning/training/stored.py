@@ -41,7 +41,8 @@ _SAME_METHOD = (
     *("algorithm", "learner", "reward", "game.queue_size", "discriminator.model"),
     *("mediator.styles", "mediator.shuffle_styles", "mediator.code_size", "evaluation.held_out"),
     *(f"network.{name}" for name in ("encoder", "features", "hidden", "activation")),
-    *("network.frame_stack", "network.freeze_encoder", "network.squash", "plan.steps"),
+    *("network.frame_stack", "network.freeze_encoder", "network.squash", "network.resolution"),
+    "plan.steps",
     *(
         "ppo.optimiser",
         "task_reward",

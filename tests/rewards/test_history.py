@@ -63,6 +63,6 @@ def test_beginners_change_nothing_but_the_kept_reward(monkeypatch):
 def test_spoiling_goes_from_the_policys_action_to_none_of_it(continuous, action):
     policy = make_agent(actions=Match(continuous=continuous).action_space).policy
     actions = torch.tensor(action * 4000)
-    assert torch.allclose(beginners.spoiled(policy, 1.0, actions), actions)
-    mean = beginners.spoiled(policy, 0.0, actions).float().mean()
+    assert torch.allclose(beginners.spoiled(1.0, policy, actions), actions)
+    mean = beginners.spoiled(0.0, policy, actions).float().mean()
     assert mean == pytest.approx(5 if continuous else 0.5, rel=0.06)

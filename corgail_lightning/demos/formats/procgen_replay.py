@@ -1,5 +1,6 @@
 """Procgen episodes stored as a level and its actions. Their frames are rendered again on load."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -10,6 +11,7 @@ from corgail_lightning.demos.storage import allocate
 from corgail_lightning.envs import procgen
 
 ARRAYS = ("levels", "lengths", "actions")
+RENDERING_THREADS = 4  # Each spends about a quarter of its time in Python.
 
 
 def replay(name: str, arrays: dict[str, np.ndarray], limit: int | None) -> Demonstrations:
@@ -28,8 +30,15 @@ def replay(name: str, arrays: dict[str, np.ndarray], limit: int | None) -> Demon
         np.zeros(len(lengths), dtype=bool),
         np.zeros(len(lengths)),
     )
-    for level in np.unique(levels).tolist():
+
+    def render(level: int) -> None:
         _replay(procgen.Levels(game, mode, level, 1), np.flatnonzero(levels == level), demos)
+
+    distinct = np.unique(levels).tolist()
+    for level in distinct[:1]:  # Alone, since it loads the simulator.
+        render(level)
+    with ThreadPoolExecutor(RENDERING_THREADS) as threads:
+        list(threads.map(render, distinct[1:]))
     return demos
 
 
