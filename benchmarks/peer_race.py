@@ -21,12 +21,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 ENVS, ROUND = 16, 2048
 SHORTEST_PAUSE, PAUSE_SHARE = 3, 0.05  # Between evaluations: in seconds, and of the time so far.
-# The settings that `imitation` publishes are tuned for ten million steps, and start far slower.
+# The better of two tries for each, on Hopper. `imitation`'s own are tuned for ten million steps.
 SETTINGS = {
     "ppo": {
-        "learner": {"learning_rate": 5e-4, "batch_size": 256, "n_epochs": 5, "gamma": 0.99},
+        "learner": {"learning_rate": 3e-4, "batch_size": 256, "n_epochs": 10, "gamma": 0.98},
         "policy": {"net_arch": [64, 64], "log_std_init": -1.0},
-        "gail": {"n_disc_updates_per_round": 4, "disc_opt_kwargs": {"lr": 1e-3}},
+        "gail": {"n_disc_updates_per_round": 16, "disc_opt_kwargs": {"lr": 3e-4}},
     },
     "sac": {
         "learner": {"learning_rate": 1e-3, "gradient_steps": 4, "gamma": 0.98, "tau": 0.02},

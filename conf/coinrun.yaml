@@ -1,5 +1,26 @@
-# Procgen CoinRun, easy: trained from scratch on levels 0-99,999, and scored on unseen ones.
+# Procgen CoinRun, easy: cloning first, then the game on levels 0-99,999. Scored on unseen ones.
 model:
   env: coinrun
   demos: coinrun_easy
-  total_steps: 1_000_000
+  total_steps: 2_000_000
+  network: {encoder: pooled}
+  cloning:
+    warm_rounds: 400
+    lr: 1.0e-3
+    batch: 256
+    temperature: 0.6
+    recolour: 0.3
+    shift: 1
+    weight: 0.1
+  ppo:
+    optimiser: muon
+    lr: 2.5e-4
+    lr_decay: 1
+    epochs: 1
+    minibatch: 1024
+    entropy: 0
+    value_weight: 1
+    critic_rounds: 60
+  discriminator: {steps: 1, lr: 5.0e-4, ending_weight: 2, ending_pace: 1}
+  game: {queue_size: 2}
+  evaluation: {held_out: 0.02, final_episodes: 2048}

@@ -119,6 +119,7 @@ def match_module(images=False, continuous=False, steps=5000, **options):
     if images:
         network = {"hidden": [], "features": 64}
         quick = {"network": network, "discriminator": {"lr": 1e-3, "steps": 3}}
+    ppo = {"lr": 5e-4 if images else 0.01, "gamma": 0.5, "epochs": 2, "minibatch": 64}
     return small_module(
         Match,
         match_demos(images, continuous),
@@ -126,7 +127,7 @@ def match_module(images=False, continuous=False, steps=5000, **options):
         env_kwargs={"images": images, "continuous": continuous},
         total_steps=steps,
         rollout={"num_envs": 16, "steps": 8},
-        ppo={"lr": 5e-4 if images else 0.01, "gamma": 0.5, "epochs": 2, "minibatch": 64},
+        ppo=ppo | options.pop("ppo", {}),
         **{**quick, **options},
     )
 

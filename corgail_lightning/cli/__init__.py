@@ -23,6 +23,7 @@ COMMANDS = {
     "record": ("playing", "write a policy's episodes as a Minari dataset"),
     "report": ("comparing", "compare runs: learning curves and a table"),
     "experiment": ("comparing", "run a grid of settings and seeds, and tabulate the results"),
+    "device": ("hardware", "check that a GPU trains correctly, and time it against the CPU"),
 }
 
 

@@ -148,10 +148,14 @@ def _outcome(module: StoredModule) -> Iterator[str]:
     yield f"The run is in {module.run_dir}"
 
 
-def _fit(module_class: type[StoredModule], command: str, arguments: list[str]) -> None:
+def quieten() -> None:
     for name in ("pytorch_lightning", "lightning_fabric", "torchrl"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
+
+
+def _fit(module_class: type[StoredModule], command: str, arguments: list[str]) -> None:
+    quieten()
     cli = _CLI(
         module_class,
         args=["--help" if each == "--help-all" else each for each in arguments],

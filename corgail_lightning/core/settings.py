@@ -42,6 +42,8 @@ class PPOSettings:
         value_weight: Weight of the critic's loss.
         max_grad_norm: Gradients are scaled down to this norm.
         optimiser: `muon` trains a CNN in far fewer steps, but each costs more.
+        critic_rounds: The game's first rounds, in which the reward trains only the critic. An
+            untrained discriminator would spoil a good clone.
     """
 
     lr: float = number()
@@ -55,6 +57,7 @@ class PPOSettings:
     value_weight: float = number()
     max_grad_norm: float = number()
     optimiser: Literal["adam", "muon"] = choice()
+    critic_rounds: Whole = number()
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,9 @@ class CloningSettings:
         warm_rounds: Rounds of cloning alone before the game starts.
         lr: The peak learning rate of those rounds, which falls to zero by their end; 0 leaves them
             the policy's own.
+        batch: Demonstrated steps in each gradient step; 0 takes as many as `ppo.minibatch`.
+        temperature: Below 1, a clone of discrete actions favours the likelier ones: their
+            probabilities are raised to the power of its inverse.
         shift: Cloned images are shifted at random by up to this many pixels.
         recolour: Their channels are mixed at random, by about this much.
     """
@@ -145,6 +151,8 @@ class CloningSettings:
     weight: float = number()
     warm_rounds: Whole = number()
     lr: float = number()
+    batch: Whole = number()
+    temperature: float = number(0.01)
     shift: Whole = number()
     recolour: float = number()
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from corgail_lightning.core.batch import Batch, chunks, join
+from corgail_lightning.core.settings import CloningSettings
 from corgail_lightning.experience.augmentation import recolour_randomly, shift_randomly
 from corgail_lightning.experience.demo_source import DemoSource
 from corgail_lightning.experience.task import Task
@@ -17,7 +18,9 @@ from corgail_lightning.runtime.turn import Turn
 HELD_OUT_STEPS = 4096
 
 
-def _fit(agent: Agent, expert: Batch, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+def _fit(
+    agent: Agent, expert: Batch, temperature: float, deterministic: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
     """The actor's outputs, the expert's samples, and the log-likelihood of those."""
     policy = agent.policy
     features = policy.features(expert["observation"])
@@ -25,20 +28,22 @@ def _fit(agent: Agent, expert: Batch, deterministic: bool = False) -> tuple[Tens
         context = expert["previous_action"], expert["first"], expert["style"]
         code, _ = agent.mediate(features, *context, deterministic)
     outputs, wanted = policy(features, code), policy.codec.to_sample(expert["action"])
-    return outputs, wanted, policy.distribution.log_prob(outputs, wanted)
+    softened = outputs if temperature == 1 else temperature * outputs
+    return outputs, wanted, policy.distribution.log_prob(softened, wanted)
 
 
-def cloning_loss(agent: Agent, expert: Batch) -> tuple[Tensor, Batch]:
+def cloning_loss(agent: Agent, expert: Batch, temperature: float = 1.0) -> tuple[Tensor, Batch]:
     """The negative log-likelihood of the expert's actions, under the mediator's codes."""
-    loss = -_fit(agent, expert)[2].mean()
+    loss = -_fit(agent, expert, temperature)[2].mean()
     return loss, {"policy/cloning_loss": loss}
 
 
 def with_cloning(
-    agent: Agent, expert: Batch, weight: float, objective: Objective, *inputs: Any
+    agent: Agent, expert: Batch, settings: CloningSettings, objective: Objective, *inputs: Any
 ) -> tuple[Tensor, Batch]:
-    (loss, metrics), (cloning, more) = objective(*inputs), cloning_loss(agent, expert)
-    return loss + weight * cloning, {**metrics, **more}
+    loss, metrics = objective(*inputs)
+    cloning, more = cloning_loss(agent, expert, settings.temperature)
+    return loss + settings.weight * cloning, {**metrics, **more}
 
 
 def cloning_rate(progress: float) -> float:
@@ -46,23 +51,23 @@ def cloning_rate(progress: float) -> float:
     return min(1.0, 0.2 + 50 * progress, (1 - progress) / 0.6)
 
 
-def augmented(task: Task, expert: Batch) -> Batch:
+def cloning_batch(task: Task, sample: Callable[[int], Batch], turn: Turn) -> Batch:
     settings, space = task.settings.cloning, task.agent.blueprint.observations
+    expert = sample(turn.share(settings.batch or task.settings.ppo.minibatch))
     shifted = shift_randomly(expert["observation"], space, settings.shift)
     return {**expert, "observation": recolour_randomly(shifted, space, settings.recolour)}
 
 
 def clone(task: Task, sample: Callable[[int], Batch], turn: Turn) -> None:
-    """As many gradient steps as PPO takes in a round."""
-    ppo, rollout = task.settings.ppo, task.settings.rollout
-    steps = ppo.epochs * max(1, rollout.num_envs * rollout.steps // ppo.minibatch)
-    batches = (augmented(task, sample(turn.share(ppo.minibatch))) for _ in range(steps))
-    series = ((task.agent, batch) for batch in batches)
-    turn.descend("policy", cloning_loss, series)
+    """On as many steps as PPO reads in a round."""
+    ppo, rollout, settings = task.settings.ppo, task.settings.rollout, task.settings.cloning
+    batches = max(1, rollout.num_envs * rollout.steps // (settings.batch or ppo.minibatch))
+    shown = (cloning_batch(task, sample, turn) for _ in range(ppo.epochs * batches))
+    turn.descend("policy", cloning_loss, ((task.agent, b, settings.temperature) for b in shown))
 
 
 @torch.no_grad()
-def held_out_losses(agent: Agent, demos: DemoSource) -> dict[str, float]:
+def held_out_losses(agent: Agent, demos: DemoSource, temperature: float = 1.0) -> dict[str, float]:
     """The cloning loss, and the likeliest action's error: squared, or the share that is wrong.
 
     These episodes were given no style, so each step counts in the one that suits it best.
@@ -70,7 +75,7 @@ def held_out_losses(agent: Agent, demos: DemoSource) -> dict[str, float]:
 
     def measure(steps: Batch, style: int) -> Tensor:
         steps = {**steps, "style": torch.full_like(steps["style"], style)}
-        outputs, wanted, log_likelihood = _fit(agent, steps, deterministic=True)
+        outputs, wanted, log_likelihood = _fit(agent, steps, temperature, deterministic=True)
         miss = (agent.policy.distribution.sample(outputs, True) - wanted).reshape(len(wanted), -1)
         error = (miss != 0).float() if agent.blueprint.actions.discrete else miss.square()
         return torch.stack([-log_likelihood, error.mean(1)], 1)

@@ -47,7 +47,7 @@ class Learner(nn.Module):
 
     def held_out_losses(self, demos: DemoSource) -> dict[str, float]:
         """How well the policy predicts these demonstrations."""
-        return held_out_losses(self.task.agent, demos)
+        return held_out_losses(self.task.agent, demos, self.task.settings.cloning.temperature)
 
     @property
     def behaviour(self) -> Agent:

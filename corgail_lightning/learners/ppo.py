@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from corgail_lightning.core.batch import Batch, select, size, take
 from corgail_lightning.core.settings import PPOSettings
 from corgail_lightning.experience.source import Rollout
-from corgail_lightning.learners.cloning import augmented, with_cloning
+from corgail_lightning.learners.cloning import cloning_batch, with_cloning
 from corgail_lightning.learners.learner import Learner, RewardFunction, log_likelihoods
 from corgail_lightning.maths.advantages import (
     clipped_surrogate,
@@ -86,6 +87,8 @@ class PPO(Learner):
     def _improve(self, steps: Batch, turn: Turn) -> None:
         task, settings = self.task, self.task.settings.ppo
         steps = select(steps, "observation", "code", "sample", "log_prob", "advantage", "target")
+        if turn.game_round <= settings.critic_rounds:
+            steps["advantage"] = torch.zeros_like(steps["advantage"])
         count, minibatch = size(steps), turn.share(settings.minibatch)
         minibatches = max(1, count // minibatch)
         used = count - count % minibatches  # Minibatches of one size need one compiled graph.
@@ -93,13 +96,10 @@ class PPO(Learner):
         orders = (torch.randperm(count, device=device) for _ in range(settings.epochs))
         parts = (rows for order in orders for rows in order[:used].view(minibatches, -1))
         series = ((task.agent.policy, steps, rows, settings) for rows in parts)
-        if task.demos is None or not (weight := task.settings.cloning.weight):
+        if task.demos is None or not (cloning := task.settings.cloning).weight:
             return turn.descend("policy", ppo_loss, series)
-        shown = task.demos.sample_decisions
-        both = (
-            (task.agent, augmented(task, shown(minibatch)), weight, ppo_loss, *inputs)
-            for inputs in series
-        )
+        shown = partial(cloning_batch, task, task.demos.sample_decisions, turn)
+        both = ((task.agent, shown(), cloning, ppo_loss, *inputs) for inputs in series)
         turn.descend("policy", with_cloning, both)
 
     def utilities(self, agents: Sequence[Agent], steps: Batch) -> Tensor:

@@ -67,6 +67,22 @@ def _fold_views(traced: fx.GraphModule) -> None:
     graph.eliminate_dead_code()
 
 
+def _checked_replay(
+    traced: fx.GraphModule, inputs: list[Tensor], outputs: list[Tensor]
+) -> Callable[..., Any] | None:
+    """None unless it repeats the recorded call. The interpreter mistakes some overloads."""
+    tags = {tag for node in traced.graph.nodes for tag in getattr(node.target, "tags", ())}
+    if tags & _READS_VALUES:
+        return None
+    with torch.no_grad():
+        _fold_views(traced)
+    try:
+        replay = private.replayer(traced)
+        return replay if all(map(torch.equal, replay(inputs), outputs)) else None
+    except RuntimeError:
+        return None
+
+
 class Tracer:
     """Calls functions, and replays those that it has often seen with arguments of one shape.
 
@@ -99,21 +115,23 @@ class Tracer:
         self, key: Hashable, function: Callable[..., Result], arguments: Any, inputs: list[Tensor]
     ) -> Result:
         """This call really happens, and is recorded as it does."""
-        results = []
+        results: list[Result] = []
+        outputs: list[Tensor] = []
 
         def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
             results.append(function(*_filled(arguments, iter(tensors))))
-            _outline(results[0], outputs := list[Tensor]())
+            _outline(results[0], outputs)
             return tuple(outputs)
 
         torch.clear_autocast_cache()  # A cast that it serves would be recorded as a constant.
+        random_state = torch.get_rng_state()
         # Detached, a tensor that is given twice makes two inputs.
         traced = private.record_operations(flat, [each.detach() for each in inputs])
-        tags = {tag for node in traced.graph.nodes for tag in getattr(node.target, "tags", ())}
-        if not tags & _READS_VALUES:
-            with torch.no_grad():
-                _fold_views(traced)
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(random_state)
+            replay = _checked_replay(traced, inputs, outputs)
+        if replay is not None:
             # The arguments are kept, so that no other object comes to have one of their ids.
             example = _filled(results[0], itertools.repeat(torch.empty(0)))
-            self._traces[key] = private.replayer(traced), example, arguments
+            self._traces[key] = replay, example, arguments
         return results[0]

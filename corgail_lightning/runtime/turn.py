@@ -44,6 +44,7 @@ class Turn:
         progress: The share of `total_steps` that was done when the round began.
         metrics: Whatever is added here is logged.
         traced: Calls a function with the other arguments, as a `Tracer` does.
+        game_round: Counts from 1, after any rounds of cloning alone.
     """
 
     trainer: Trainer
@@ -51,6 +52,7 @@ class Turn:
     progress: float
     metrics: dict[str, Tensor | float]
     traced: Callable[..., Any] = _called
+    game_round: int = 1
     moved: dict[str, Descent] = field(default_factory=dict)  # In the order of their first steps.
 
     def descend(self, player: str, objective: Objective, series: Series) -> None:

@@ -30,7 +30,7 @@ def _from_version_3(checkpoint: dict[str, Any]) -> None:
         }
     state["policy_queue._extra_state"] = policies
 
-    options["ppo"]["optimiser"] = "adam"
+    options["ppo"] |= {"optimiser": "adam", "critic_rounds": 0}
     options["network"]["resolution"] = saved["blueprint"]["network"]["resolution"] = 0
     if "game" in options:  # It kept no history.
         options["game"]["history"] = 0

@@ -140,7 +140,7 @@ class DesignedModule(StoredModule):
         if self.recipe.off_policy and not (defaults["sac"] | chosen["sac"])["cloning_steps"]:
             defaults["sac"]["anchor"] = 0.0
         self.choices.derive(defaults, self._basis)
-        check_cloning(self.recipe, chosen["cloning"], self.choices.settings, self._traits.images)
+        check_cloning(self.recipe, chosen, self.choices.settings, *self._spaces)
 
     def continue_from(self, checkpoint: dict[str, Any], same_task: bool = True) -> None:
         """A run keeps its learner, whichever a new one would be given."""

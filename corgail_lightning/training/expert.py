@@ -27,7 +27,7 @@ class ExpertModule(StoredModule):
         reward_scale: Multiplies the reward. Choose it so that values are near 1.
         env_kwargs: Passed to the environment.
         run_dir: Where results go. By default, a new folder under runs/.
-        compile: Compile acting and the updates. By default, only where the run will repay it.
+        compile: True uses `torch.compile`, and false runs eagerly. Unset, small steps are traced.
         wrappers: Gymnasium wrappers, innermost first.
         derived: What an earlier run's config.yaml says that it worked out for itself.
     """

@@ -68,7 +68,7 @@ class CorGAILModule(DesignedModule):
         env_kwargs: Passed to the environment.
         demo_columns: Which columns of the demonstrations are what, if their names do not say.
         run_dir: Where results go. By default, a new folder under runs/.
-        compile: Compile acting and the updates. By default, only where the run will repay it.
+        compile: True uses `torch.compile`, and false runs eagerly. Unset, small steps are traced.
         wrappers: Gymnasium wrappers, innermost first.
         learner: `ppo`, `sac`, `plan`, or your own `Learner`, in place of the algorithm's. Unset, it
             follows from the task, or from which of them has options given.

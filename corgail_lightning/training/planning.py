@@ -45,7 +45,7 @@ WITHOUT_A_MEDIATOR: Table = {"plan": {"candidates": 1, "practice": MOST_PRACTICE
 _UNREAD = {
     "mediator": ("styles", "shuffle_styles", "code_size", "batch", "entropy"),
     "network": ("log_std", "squash"),
-    "cloning": ("weight", "lr", "shift", "recolour"),
+    "cloning": ("weight", "lr", "batch", "temperature", "shift", "recolour"),
     "discriminator": ("reads", "window"),
 }
 _ONLY_IN_THE_GAME = (

@@ -7,6 +7,7 @@ from corgail_lightning.core.errors import UserError
 from corgail_lightning.core.naming import import_named
 from corgail_lightning.core.options import check_part
 from corgail_lightning.core.settings import Settings
+from corgail_lightning.core.spaces import Space
 from corgail_lightning.learners.dagger import DAgger
 from corgail_lightning.learners.learner import Cloning
 from corgail_lightning.learners.plan_cloning import PlanCloning
@@ -125,15 +126,22 @@ def check_groups(recipe: Recipe, chosen: Table) -> None:
         )
 
 
-def check_cloning(recipe: Recipe, chosen: dict[str, Any], settings: Settings, images: bool) -> None:
+def check_cloning(recipe: Recipe, chosen: Table, settings: Settings, *spaces: Space) -> None:
     """Options for a kind of cloning that the run does not do would do nothing."""
-    alone = recipe.learner is Cloning or settings.cloning.warm_rounds
-    if chosen.get("lr") and not alone:
-        raise UserError("cloning.lr is for cloning alone. Raise cloning.warm_rounds, or unset it.")
-    clones = alone or settings.cloning.weight or recipe.learner is DAgger
-    for name in ("shift", "recolour"):
-        if chosen.get(name) and not (images and clones):
-            raise UserError(f"cloning.{name} is set, but this run clones no images. Unset it.")
+    observations, actions = spaces
+    alone = bool(recipe.learner is Cloning or settings.cloning.warm_rounds)
+    term = bool(settings.cloning.weight) and not recipe.off_policy  # sac has a term of its own.
+    clones = alone or term or recipe.learner is DAgger
+    needs = {
+        "lr": (alone, "rounds of cloning alone"),
+        "batch": (clones, "cloning"),
+        "temperature": (clones and actions.discrete, "cloning of discrete actions"),
+        "shift": (clones and observations.has_images, "cloning from images"),
+        "recolour": (clones and observations.has_images, "cloning from images"),
+    }
+    for name, (met, need) in needs.items():
+        if not met and chosen["cloning"].get(name) not in (None, int(name == "temperature")):
+            raise UserError(f"cloning.{name} is set, but this run has no {need}. Unset it.")
 
 
 def _part(option: str, given: Any, built_in: dict[str, Any]) -> Any:

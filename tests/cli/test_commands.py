@@ -36,7 +36,7 @@ def test_every_preset_trains(name):
         Path("clip.npz").rename("cs285/Walker2d-v4.npz")
     if name.endswith("lunarlander"):
         pytest.importorskip("Box2D")
-    brief = ["--model.num_demos=2", "--model.cloning.warm_rounds=0"]
+    brief = ["--model.num_demos=2", "--model.cloning.warm_rounds=0", "--model.cloning.lr=0"]
     command, *more = ["expert"] if name.startswith("expert/") else ["train", *brief]
     main([command, "--config", name, *more, *SMALL, "--run_dir=run"])
     assert summary("run")["env_steps"] == 256

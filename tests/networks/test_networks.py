@@ -14,8 +14,10 @@ from corgail_lightning.networks.actions import (
     Gaussian,
     squashed_log_density,
 )
+from corgail_lightning.networks.encoders import make_encoder
 from corgail_lightning.networks.normaliser import Normaliser
 from corgail_lightning.networks.queue import StrategyQueue
+from corgail_lightning.networks.settings import NetworkSettings
 
 
 def test_code_density_agrees_with_torch():
@@ -93,3 +95,17 @@ def test_a_queue_keeps_copies_of_the_newest_strategies():
     for each in (queue, restored):
         assert [weights(member).item() for member in each.members()] == [3, 2]
     assert not any(weight.requires_grad for weight in queue.parameters())
+
+
+@pytest.mark.parametrize(
+    ("side", "resolution", "seen"), [(224, 64, 74), (127, 64, 127), (224, 0, 224)]
+)
+def test_a_large_image_is_averaged_down_by_a_whole_factor(side, resolution, seen):
+    space = Space.of(gym.spaces.Box(0, 255, (side, side, 3), np.uint8), "observation")
+    encoder, _ = make_encoder(space, NetworkSettings("nature", 8, resolution=resolution))
+    first = next(place for place, layer in enumerate(encoder) if isinstance(layer, torch.nn.Conv2d))
+    images = torch.rand(2, 3, side, side)
+    shrunk = encoder[:first](images)
+    assert shrunk.shape == (2, 3, seen, seen)
+    corner = images[..., : side // seen, : side // seen].mean((2, 3))
+    assert torch.allclose(shrunk[..., 0, 0], corner, atol=1e-6)

@@ -98,12 +98,6 @@ def test_a_subclasss_optimiser_and_hooks_count_in_a_compiled_run(monkeypatch, ki
     assert not torch.equal(weights(plain), weights(eager))
 
 
-@pytest.mark.parametrize(("rounds", "expected"), [(100, False), (5000, True)])
-def test_only_long_runs_compile_by_default(monkeypatch, rounds, expected):
-    monkeypatch.setattr(Compiler, "_compile", lambda _, function: function)
-    assert fit(small_module(rounds=rounds), max_epochs=1).compiler.enabled == expected
-
-
 def test_scoring_in_chunks_gives_the_same_scores(monkeypatch):
     game = fit(small_module()).reward
     steps = game.task.policies.live_sample["steps"]
