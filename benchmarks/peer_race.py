@@ -82,12 +82,16 @@ def main(job: dict[str, Any]) -> None:
     gail, seeds = make_gail(job), job["evaluation_seeds"]
     first_round_at, seconds, curve = time.time(), 0.0, []
     envs = [gym.make(job["model"]["env"]) for _ in seeds]
-    while seconds < job["seconds"] and not (curve and curve[-1][1] >= job["target"]):
+    finish_line = Path(job["finish_line"])  # It holds the time to beat, once a learner has one.
+    finish_line.touch()
+    while seconds < min([job["seconds"], *map(float, finish_line.read_bytes().split())]):
         started = time.perf_counter()
         while time.perf_counter() - started < max(SHORTEST_PAUSE, PAUSE_SHARE * seconds):
             gail.train(ROUND)
         seconds += time.perf_counter() - started
         curve.append((seconds, mean_return(gail.gen_algo, envs, seeds)))
+        if curve[-1][1] >= job["target"]:
+            finish_line.write_text(str(seconds))
     results = {"first_round_at": first_round_at, "curve": curve}
     Path(job["folder"], "summary.json").write_text(json.dumps(results))
 

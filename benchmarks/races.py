@@ -16,7 +16,6 @@ from corgail_lightning.experiments.report import format_table
 
 TASKS = {"hopper": ("Hopper-v4", 26), "walker2d": ("Walker2d-v4", 3)}  # With random play's return.
 SCORE, EPISODES, EVALUATIONS = 0.9, 10, 20
-PATIENCE = 20  # The peer is stopped at this many times our time.
 
 
 def _finish(result: Result, random: float, expert: float) -> Result:
@@ -47,7 +46,8 @@ def race(name: str, options: Namespace, scratch: Path, seed: int) -> dict[str, R
     tracing = ours["compile_seconds"]
     ours["curve"] = [(row["train_seconds"] + tracing, row["eval/return_mean"]) for row in rows]
     results = {"ours": _finish(ours, random, expert)}
-    job = {"seed": seed, "target": target, "seconds": PATIENCE * results["ours"]["stopped"]}
+    job = {"seed": seed, "target": target, "finish_line": str(scratch / "finished")}
+    job["seconds"] = options.patience * results["ours"]["stopped"]
     job["evaluation_seeds"] = episode_seeds(PERIODIC_SEED, "evaluation", EPISODES).tolist()
 
     def peer(learner: str) -> Result:

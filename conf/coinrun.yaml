@@ -2,7 +2,7 @@
 model:
   env: coinrun
   demos: coinrun_easy
-  total_steps: 2_000_000
+  total_steps: 983_040 # 480 rounds. Those that only clone count too.
   network: {encoder: pooled}
   cloning:
     warm_rounds: 400
@@ -11,16 +11,17 @@ model:
     temperature: 0.6
     recolour: 0.3
     shift: 1
-    weight: 0.1
+    weight: 0.3
   ppo:
     optimiser: muon
-    lr: 2.5e-4
+    lr: 2.0e-4
     lr_decay: 1
     epochs: 1
-    minibatch: 1024
+    minibatch: 512
+    gae_lambda: 0.85
     entropy: 0
     value_weight: 1
-    critic_rounds: 60
+    critic_rounds: 40
   discriminator: {steps: 1, lr: 5.0e-4, ending_weight: 2, ending_pace: 1}
   game: {queue_size: 2}
   evaluation: {held_out: 0.02, final_episodes: 2048}

@@ -1,4 +1,4 @@
-# The longer CoinRun presets, beside as much cloning as they start with.
+# The longest CoinRun preset, beside as much cloning as it starts with.
 seeds: [0]
 options:
   trainer.logger: false
@@ -7,11 +7,10 @@ options:
 grid:
   levels:
     easy: {config: coinrun_best}
-    hard: {config: coinrun_hard}
   method:
     CorGAIL: {}
     cloning:
       model.algorithm: bc
       model.total_steps: 1_024_000
-      model.ppo.lr: 7.0e-4 # The better of the presets' two.
+      model.ppo.lr: 7.0e-4
       model.evaluation.times: 1

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Read as torch loads. A thread that spins while it waits halves the speed on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     atexit.register(gc.freeze)  # Or Python spends a second on collecting the libraries.
     try:
         getattr(import_quickly(f"{__name__}.{COMMANDS[command][0]}"), command)(arguments[1:])

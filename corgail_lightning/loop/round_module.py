@@ -119,7 +119,9 @@ class RoundModule(LightningModule):
     @contextmanager
     def _turn(self) -> Iterator[Turn]:
         """Afterwards, each player's last step is checked and reported."""
-        turn = Turn(self.trainer, self.descents, self.progress, self.metrics, self.tracer, self.game_round)
+        turn = Turn(
+            self.trainer, self.descents, self.progress, self.metrics, self.tracer, self.game_round
+        )
         yield turn
         check_finite(turn.moved, self.round)
         for player, descent in turn.moved.items():  # Values stay on the device until logged.

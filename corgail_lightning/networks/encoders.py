@@ -38,10 +38,25 @@ def mlp(
     return nn.Sequential(*layers, orthogonal(nn.Linear(widths[-1], outputs), output_gain))
 
 
+class _FirstConv(nn.Conv2d):
+    """The same sums, with a stride's pixels read as one. A CPU's bf16 is slow on few channels."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        down, across = self.stride
+        slow = images.device.type == "cpu" and images.dtype == torch.bfloat16
+        if not slow or images.shape[-1] % across:
+            return super().forward(images)
+        merged, kernel = (
+            each.permute(0, 2, 3, 1).unflatten(2, (-1, across)).flatten(3).permute(0, 3, 1, 2)
+            for each in (images, self.weight)
+        )
+        return nn.functional.conv2d(merged, kernel, self.bias, (down, 1))
+
+
 def _nature_layers(channels: int) -> list[nn.Module]:
     """Mnih et al. 2015."""
-    layers: list[nn.Module] = []
-    for shape in ((channels, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
+    layers = [orthogonal(_FirstConv(channels, 32, 8, 4)), nn.ReLU(inplace=True)]
+    for shape in ((32, 64, 4, 2), (64, 64, 3, 1)):
         layers += [orthogonal(nn.Conv2d(*shape)), nn.ReLU(inplace=True)]
     return layers
 
@@ -89,7 +104,7 @@ class _Block(nn.Module):
 def _pooled_layers(channels: int) -> list[nn.Module]:
     """Ends in the mean of each quarter of the map, so its size does not grow with the image's."""
     return [
-        *(orthogonal(nn.Conv2d(channels, 32, 4, 4)), nn.ReLU(inplace=True)),
+        *(orthogonal(_FirstConv(channels, 32, 4, 4)), nn.ReLU(inplace=True)),
         *(orthogonal(nn.Conv2d(32, 32, 3, padding=1)), nn.MaxPool2d(2), nn.ReLU(), _Block(32)),
         *(orthogonal(nn.Conv2d(32, 64, 3, 2, padding=1)), nn.ReLU(inplace=True), _Block(64)),
         nn.AdaptiveAvgPool2d(2),

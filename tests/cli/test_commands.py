@@ -157,6 +157,16 @@ def test_help_imports_no_training_library():
     assert "torch" not in done.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads what GNU's OpenMP prints.")
+def test_the_commands_threads_do_not_spin_while_they_wait():
+    environment = {key: value for key, value in os.environ.items() if "OMP_" not in key}
+    command = [sys.executable, "-m", "corgail_lightning", "evaluate", "missing"]
+    done = subprocess.run(
+        command, env=environment | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
+    )
+    assert "GOMP_SPINCOUNT = '0'" in done.stderr
+
+
 def wandb_records(path):
     from wandb.proto.wandb_internal_pb2 import Record
 

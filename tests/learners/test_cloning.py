@@ -46,7 +46,10 @@ def test_the_actor_waits_for_its_critic():
     options = {"ppo": {"critic_rounds": 2}, "game": {"regulariser": "none"}, "rounds": 4}
     module = small_module(cloning={"weight": 0}, **options)
     fit(module, LambdaCallback(on_train_batch_end=note))
-    moved = [[not torch.allclose(*pair, atol=1e-5) for pair in zip(*both, strict=True)] for both in pairwise(seen)]
+    moved = [
+        [not torch.allclose(*pair, atol=1e-5) for pair in zip(*both, strict=True)]
+        for both in pairwise(seen)
+    ]
     assert moved == [[False, True], [True, True], [True, True]]
 
 

@@ -109,3 +109,14 @@ def test_a_large_image_is_averaged_down_by_a_whole_factor(side, resolution, seen
     assert shrunk.shape == (2, 3, seen, seen)
     corner = images[..., : side // seen, : side // seen].mean((2, 3))
     assert torch.allclose(shrunk[..., 0, 0], corner, atol=1e-6)
+
+
+@pytest.mark.parametrize("encoder", ["nature", "pooled"])
+@pytest.mark.parametrize("shape", [(40, 44, 3), (40, 42, 1)])
+def test_the_first_layer_in_bf16_is_a_plain_convolution(encoder, shape):
+    space = Space.of(gym.spaces.Box(0, 255, shape, np.uint8), "observation")
+    first = make_encoder(space, NetworkSettings(encoder=encoder, features=8))[0][0]
+    images = torch.rand(2, *space.image_shape)
+    with torch.autocast("cpu"):
+        found = first(images.bfloat16())
+    assert_close(found.float(), first(images), atol=0.05, rtol=0.02)
