@@ -51,7 +51,6 @@ class Muon(torch.optim.Adam):
         state = self.state[kernel]
         if not state:  # Adam expects a step count in every state that it loads.
             state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(kernel)}
-        ahead = gradient.lerp(
-            state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM
-        )  # Nesterov.
+        momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
+        ahead = gradient.lerp(momentum, MOMENTUM)  # Nesterov's.
         return orthogonalised(ahead.flatten(1)).view(kernel.shape)

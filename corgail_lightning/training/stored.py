@@ -42,14 +42,8 @@ _SAME_METHOD = (
     *("mediator.styles", "mediator.shuffle_styles", "mediator.code_size", "evaluation.held_out"),
     *(f"network.{name}" for name in ("encoder", "features", "hidden", "activation")),
     *("network.frame_stack", "network.freeze_encoder", "network.squash", "network.resolution"),
-    "plan.steps",
-    *(
-        "ppo.optimiser",
-        "task_reward",
-        "game.history",
-        "discriminator.reads",
-        "discriminator.window",
-    ),
+    *("plan.steps", "ppo.optimiser", "task_reward", "game.history"),
+    *("discriminator.reads", "discriminator.window"),
 )
 _SAMPLES = {"sampled": True, "likeliest": False}
 
