@@ -1,5 +1,6 @@
 """A batch is a dict of tensors that share their first dimension."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 Batch = dict[str, Tensor]
 
 CHUNK_BYTES = {"cpu": 2**22}  # So that a network's activations stay in the cache.
+CHUNK_ROWS = 2048  # On a CPU. The hidden layers of short vectors outgrow its cache too.
 CHUNK_BYTES_ELSEWHERE = 2**28
 
 
@@ -40,7 +42,8 @@ def chunks(batch: Batch) -> list[Batch]:
     """Consecutive parts, each small enough for one pass through a network."""
     largest = max(batch.values(), key=lambda value: value.nbytes)
     limit = CHUNK_BYTES.get(largest.device.type, CHUNK_BYTES_ELSEWHERE)
-    count = min(size(batch), -(-largest.nbytes // limit)) or 1
+    rows = CHUNK_ROWS if largest.device.type == "cpu" else math.inf
+    count = min(size(batch), math.ceil(max(largest.nbytes / limit, size(batch) / rows))) or 1
     columns = [value.tensor_split(count) for value in batch.values()]
     return [dict(zip(batch, part, strict=True)) for part in zip(*columns, strict=True)]
 

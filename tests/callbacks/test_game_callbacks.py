@@ -86,6 +86,7 @@ def stub_module(round):
 
 
 def gradient_added_by(callback, module):
+    callback.on_train_start(None, module)
     callback.on_train_batch_start(None, module, None, 0)
     callback.perturb_loss(module, "policy", tensor(0.0)).backward()
     return module.descents["policy"].weights[0].grad
