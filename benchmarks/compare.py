@@ -25,6 +25,7 @@ def main() -> None:
     add("--seeds", nargs="+", type=int, default=[0])
     add("--demos", type=Path, default=Path("cs285"), help="holds Hopper-v4.npz and Walker2d-v4.npz")
     add("--patience", type=float, default=20, help="stop a race at this many times our time")
+    add("--length", type=int, default=1, help="of `vector` and `pixels`; 10 suits a GPU")
     options = parser.parse_args()
     for name in options.only:
         measure, show = BENCHMARKS[name]

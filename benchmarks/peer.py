@@ -94,6 +94,7 @@ def make_gail(job: dict[str, Any]) -> GAIL:
         ent_coef=ppo["entropy"],
         policy_kwargs=policy,
         seed=seed,
+        device="auto" if pixels else "cpu",  # As Stable-Baselines3 advises.
     )
     # This reward reads neither the next observation nor the flag, so they need no memory.
     blank = np.zeros(len(actions), dtype=bool)

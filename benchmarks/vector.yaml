@@ -3,6 +3,7 @@ model:
   env: Pendulum-v1
   demos: pendulum
   num_demos: 10
+  total_steps: 600_000 # The default.
   rollout: {num_envs: 32, steps: 32}
   network: {hidden: [64, 64]}
   ppo: {epochs: 5, minibatch: 256, gamma: 0.95, gae_lambda: 0.9}

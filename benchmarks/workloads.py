@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
+import yaml
 from launching import HERE, Result, run_ours, run_peer
 
 from corgail_lightning.experiments.report import format_table
@@ -26,12 +27,14 @@ def _with_tracing(ours: Result) -> Result:
 
 
 def speed(name: str, options: Namespace, scratch: Path, seed: int) -> dict[str, Result]:
-    ours = _with_tracing(run_ours(scratch / "ours", seed, f"--config={HERE / name}.yaml"))
+    config = HERE / f"{name}.yaml"
+    steps = options.length * yaml.safe_load(config.read_bytes())["model"]["total_steps"]
+    ours = run_ours(scratch / "ours", seed, f"--config={config}", f"--model.total_steps={steps}")
     rollout = ours["model"]["rollout"]
-    steps = SHORT_ROUNDS[name] * rollout["num_envs"] * rollout["steps"]
+    steps = options.length * SHORT_ROUNDS[name] * rollout["num_envs"] * rollout["steps"]
     model = ours["model"] | {"total_steps": steps}
     peer = run_peer(options.peers / "peer", "peer.py", scratch / "peer", model, seed=seed)
-    return {"ours": ours, "imitation": peer}
+    return {"ours": _with_tracing(ours), "imitation": peer}
 
 
 def _ratios(trials: Trials, over: str, under: str, key: str) -> str:

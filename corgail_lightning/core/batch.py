@@ -52,5 +52,10 @@ def join(batches: Sequence[Batch]) -> Batch:
     return {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
 
 
+def send(value: Tensor, device: torch.device) -> Tensor:
+    """Without waiting for a GPU's queued work. CUDA has read unpinned memory once this returns."""
+    return value.to(device, non_blocking=device.type == "cuda")
+
+
 def move(batch: Batch, device: torch.device) -> Batch:
-    return {key: value.to(device) for key, value in batch.items()}
+    return {key: send(value, device) for key, value in batch.items()}

@@ -168,7 +168,8 @@ class OpenAIProcgen(Pool):
         self._elapsed[done] = 0
         finals = self._frames[ids[done[ids]]]
         self._frames = observation["rgb"]
-        return Step(self._frames[ids], reward[ids], (done ^ truncated)[ids], truncated[ids], finals)
+        frames = self._frames if len(ids) == self.size else self._frames[ids]
+        return Step(frames, reward[ids], (done ^ truncated)[ids], truncated[ids], finals)
 
     def render(self) -> np.ndarray:
         return self._frames[0]

@@ -1,15 +1,18 @@
 """The demonstrations as a source of batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from corgail_lightning.core.batch import Batch, move
+from corgail_lightning.core.batch import Batch, move, send
 from corgail_lightning.demos import Demonstrations
 from corgail_lightning.experience.source import with_live_codes
 from corgail_lightning.networks.agent import Agent
+
+SHARE_OF_A_GPU = 0.25  # Of its free memory, that the observations may take.
 
 
 def _spread(rows: Tensor, limit: int) -> Tensor:
@@ -17,7 +20,7 @@ def _spread(rows: Tensor, limit: int) -> Tensor:
 
 
 class DemoSource:
-    """Demonstrations stay in host memory; only what a round draws goes to the device.
+    """What a round draws goes to the agent's device.
 
     Args:
         groups: For each style, the episodes of `demos` to draw from.
@@ -61,13 +64,25 @@ class DemoSource:
     def device(self) -> torch.device:
         return self.agent.style_logits.device
 
+    @contextmanager
+    def kept_on(self, device: torch.device) -> Iterator[None]:
+        """Inside, observations are drawn from a GPU's own memory, if they fit there with ease."""
+        on_host = self._observations
+        room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        if on_host.nbytes < SHARE_OF_A_GPU * room:
+            self._observations = on_host.to(device)
+        try:
+            yield
+        finally:
+            self._observations = on_host
+
     def _observe(self, rows: Tensor) -> Tensor:
         """Frames are stacked as they are drawn, so that each is stored once."""
-        if self._frames == 1:
-            return self._observations.index_select(0, rows)
-        history = rows[:, None] + torch.arange(1 - self._frames, 1)
-        history = history.maximum(self._episode_starts[rows, None])
-        return self._observations.index_select(0, history.flatten()).unflatten(0, history.shape)
+        if self._frames > 1:
+            history = rows[:, None] + torch.arange(1 - self._frames, 1)
+            rows = history.maximum(self._episode_starts[rows, None])
+        places = send(rows.flatten(), self._observations.device)
+        return self._observations.index_select(0, places).unflatten(0, rows.shape)
 
     def by_style(self, limit: int) -> list[Tensor]:
         """At most `limit` observations of each style, evenly spaced, on the host."""

@@ -16,6 +16,7 @@ from corgail_lightning.core.batch import Batch
 from corgail_lightning.core.errors import UserError
 from corgail_lightning.runtime import private
 from corgail_lightning.runtime.compiling import Compiler
+from corgail_lightning.runtime.muon import Muon
 from corgail_lightning.runtime.tracing import Tracer, is_own
 
 # Gives a loss, and metrics to report.
@@ -38,9 +39,9 @@ def clip_gradients(gradients: list[Tensor], limit: float) -> Tensor:
 
 
 def takes_plain_steps(module: LightningModule, own_class: type[LightningModule]) -> bool:
-    """Whether every step is plain Adam's, and nothing acts between a loss and its step.
+    """Whether every optimiser is one that we know, and nothing acts between a loss and its step.
 
-    Only then does a compiled step give the eager one's result. Hooks of `own_class` do not count.
+    Only then does a recorded step give the eager one's result. Hooks of `own_class` do not count.
     """
     trainer: Any = module.trainer
     precision = trainer.precision_plugin
@@ -50,14 +51,14 @@ def takes_plain_steps(module: LightningModule, own_class: type[LightningModule])
         or getattr(precision, "scaler", None) is not None
         or any(is_overridden(hook, module, own_class) for hook in _MODULE_HOOKS)
         or any(is_overridden(h, c, Callback) for c in trainer.callbacks for h in _CALLBACK_HOOKS)
-        or not all(map(_is_plain_adam, trainer.optimizers))
+        or not all(map(_is_plain, trainer.optimizers))
     )
 
 
-def _is_plain_adam(optimiser: torch.optim.Optimizer) -> bool:
+def _is_plain(optimiser: torch.optim.Optimizer) -> bool:
     first, *others = optimiser.param_groups
     extras = others or any(first.get(extra) for extra in _ADAM_EXTRAS)
-    return type(optimiser) is Adam and not extras and not private.has_hooks(optimiser)
+    return type(optimiser) in (Adam, Muon) and not extras and not private.has_hooks(optimiser)
 
 
 class Descent:
@@ -65,7 +66,7 @@ class Descent:
 
     Args:
         perturb: Maps the objective's loss to the one that is descended.
-        graphs: While it is enabled, steps are Adam's, and do not go through Lightning.
+        graphs: While it is enabled, steps do not go through Lightning.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Descent:
         self._module, self._optimiser, self._graphs = module, optimiser, graphs
         self._limit, self._perturb = max_grad_norm, perturb
         self._groups = optimiser.param_groups
+        self._muon = optimiser.optimizer if isinstance(optimiser.optimizer, Muon) else None
         self.weights: list[Tensor] = [each for group in self._groups for each in group["params"]]
         self.loss = self.gradient_norm = torch.zeros((), device=module.device)
         self.metrics: Batch = {}
@@ -93,9 +95,9 @@ class Descent:
 
     def __call__(self, objective: Objective, series: Series) -> None:
         series = iter(series)
-        if isinstance(self._graphs, Compiler):
+        if isinstance(self._graphs, Compiler) and self._muon is None:
             self._take_compiled_steps(self._graphs, objective, series)
-        elif self._graphs is not None and self._graphs.enabled and is_own(objective):
+        elif isinstance(self._graphs, Tracer) and self._graphs.enabled and is_own(objective):
             self._take_traced_steps(self._graphs, objective, series)
         for inputs in series:  # Each step has its own backward pass, as DDP and 16-mixed require.
             self.loss, self.metrics = objective(*inputs)
@@ -131,14 +133,29 @@ class Descent:
             for column in (self.weights, found, *self._moments)
         ]
 
+    def _traced_gradients(self, *arguments: Any) -> tuple[Tensor, Batch, Gradients]:
+        """Each is laid out as its weight is, which fused Adam takes for granted."""
+        loss, metrics, found = self._gradients(*arguments)
+        laid_out = tuple(
+            g if g is None or g.stride() == w.stride() else torch.empty_like(w).copy_(g)
+            for w, g in zip(self.weights, found, strict=True)
+        )
+        return loss, metrics, laid_out
+
     def _take_traced_steps(self, tracer: Tracer, objective: Objective, series: Series) -> None:
-        self._moments, gradients = self._moments or self._adam_state(), []
+        gradients: list[Tensor] = []
         for inputs in series:
-            self.loss, self.metrics, found = tracer(Descent._gradients, self, objective, *inputs)
-            _, gradients, *_ = tensors = self._adam_inputs(found)
+            self.loss, self.metrics, found = tracer(
+                Descent._traced_gradients, self, objective, *inputs
+            )
+            gradients = [gradient for gradient in found if gradient is not None]
             if self._limit:
                 self.gradient_norm = clip_gradients(gradients, self._limit)
-            private.fused_adam(tensors, self._groups[0])
+            if self._muon is None:
+                self._moments = self._moments or self._adam_state()
+                private.fused_adam(self._adam_inputs(found), self._groups[0])
+            else:
+                self._muon.step_along(found, tracer)
             torch.clear_autocast_cache()
             private.count_step(self._optimiser)
         if gradients and not self._limit:

@@ -1,6 +1,7 @@
 """Muon (Jordan et al. 2024), for convolutions too. PyTorch's takes only matrices."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +24,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
+def _directions(momenta: list[Tensor]) -> list[Tensor]:
+    return [orthogonalised(each.flatten(1)).view(each.shape) for each in momenta]
+
+
 class Muon(torch.optim.Adam):
     """Steps each of the `hidden` layers' kernels along its orthogonalised momentum.
 
@@ -36,21 +41,30 @@ class Muon(torch.optim.Adam):
 
     def step(self, closure: Any = None) -> Any:
         loss = None if closure is None else closure()
-        size = STEP_SIZE * self.param_groups[0]["lr"]
-        with torch.no_grad():
-            for kernel in self._kernels:
-                if (gradient := kernel.grad) is not None:
-                    kernel.mul_(1 - size * DECAY).sub_(
-                        self._direction(kernel, gradient), alpha=size
-                    )
-                    kernel.grad = None  # So that Adam passes over it.
-        super().step()
+        self._step_with(_directions)
         return loss
 
-    def _direction(self, kernel: Tensor, gradient: Tensor) -> Tensor:
-        state = self.state[kernel]
+    def step_along(self, gradients: Sequence[Tensor | None], traced: Callable[..., Any]) -> None:
+        """With a gradient for each weight. `traced` calls a function, as a `Tracer` does."""
+        for weight, gradient in zip(self.param_groups[0]["params"], gradients, strict=True):
+            weight.grad = gradient
+        self._step_with(partial(traced, _directions))
+        self.zero_grad()
+
+    @torch.no_grad()
+    def _step_with(self, directions: Callable[[list[Tensor]], list[Tensor]]) -> None:
+        size = STEP_SIZE * self.param_groups[0]["lr"]
+        kernels = [kernel for kernel in self._kernels if kernel.grad is not None]
+        found = directions([self._momentum_ahead(kernel) for kernel in kernels])
+        for kernel, direction in zip(kernels, found, strict=True):
+            kernel.mul_(1 - size * DECAY).sub_(direction, alpha=size)
+            kernel.grad = None  # So that Adam passes over it.
+        super().step()
+
+    def _momentum_ahead(self, kernel: Tensor) -> Tensor:
+        """Nesterov's."""
+        state, gradient = self.state[kernel], kernel.grad
+        assert gradient is not None
         if not state:  # Adam expects a step count in every state that it loads.
             state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(kernel)}
-        momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
-        ahead = gradient.lerp(momentum, MOMENTUM)  # Nesterov's.
-        return orthogonalised(ahead.flatten(1)).view(kernel.shape)
+        return gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)

@@ -23,7 +23,6 @@ def fused_adam(tensors: list[list[Tensor]], group: dict[str, Any]) -> None:
     """The kernel of `Adam(fused=True)`, whose Python takes longer than a small network's step."""
     weights, gradients, means, squares, steps = tensors
     (beta1, beta2), lr, eps = group["betas"], group["lr"], group["eps"]
-    gradients = [gradient.contiguous() for gradient in gradients]
     plain: Any = {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
     with torch.no_grad():
         torch._foreach_add_(steps, 1)

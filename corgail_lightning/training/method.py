@@ -119,8 +119,9 @@ class MethodModule(RoundModule):
         ]
         self._players, optimisers = self.players(), self.optimizers()
         self.compiler = self._undo.enter_context(closing(Compiler(bool(self.compiles), seconds)))
-        traces = self.compiles is None and on_cpu and blueprint.reads_vectors
-        self.tracer = Tracer(traces and self._has_only_own_code(), seconds)
+        gains = self.device.type == "cuda" or (on_cpu and blueprint.reads_vectors)
+        self.tracer = Tracer(self.compiles is None and gains and self._has_only_own_code(), seconds)
+        self._undo.callback(self.tracer.close)
         self._graphs = self.compiler if self.compiles else self.tracer
 
         optimisers = optimisers if isinstance(optimisers, list) else [optimisers]
@@ -129,6 +130,8 @@ class MethodModule(RoundModule):
             perturb = partial(self.perturb_loss, name)
             self.descents[name] = Descent(self, optimiser, player.max_grad_norm, perturb, graphs)
         self.policies.move_samples(self.device)
+        if self.task.demos is not None:
+            self._undo.enter_context(self.task.demos.kept_on(self.device))
         if self.learner.collects and not self.finished:
             self._start_collecting()
         self.stopwatch.start_training()

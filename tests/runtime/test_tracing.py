@@ -12,6 +12,7 @@ CIRCLES = {"env": "corgail/CircleWorld-v0", "demos": "circle", "num_demos": 9}
 RUNS = {
     "ppo with cloning": {"cloning": {"weight": 1, "warm_rounds": 3, "lr": 0.01}},
     "endings, with a falling penalty": {**CARTPOLE, "game": {"regulariser": "ftrl"}},
+    "muon": {"ppo": {"optimiser": "muon"}},
     "sac": {"learner": "sac", "sac": {"cloning_steps": 4}},
     "discrete sac": {**CARTPOLE, "learner": "sac"},
     "plans": {"learner": "plan"},

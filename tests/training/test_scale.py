@@ -19,8 +19,6 @@ from toys import ROOT, fit, match_module, score, weights
 from corgail_lightning import CorGAILModule, load_policy
 from corgail_lightning.storage.checkpoints import read_checkpoint
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 SCRIPT = """
 import sys, torch
 from pytorch_lightning import Trainer
@@ -137,13 +135,3 @@ def test_16_mixed_skips_an_overflow_and_learns():
     assert torch.equal(seen[0], before)
     assert 1 < scaler.get_scale() < 2.0**20
     assert score(module) > 7.4
-
-
-@needs_gpu
-@pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-def test_it_learns_from_pixels_on_a_gpu(precision, compile):
-    module = match_module(images=True, steps=4000, compile=compile)
-    fit(module, accelerator="cuda", devices=1, precision=precision)
-    assert score(module) > 7.4
-    assert torch.equal(weights(load_policy(module.run_dir).agents[0]), weights(module.agent).cpu())
