@@ -35,10 +35,8 @@ class TwinCritics(nn.Module):
         *hidden, (last, offset) = (
             [(w.detach(), b.detach()) for w, b in layers] if frozen else layers
         )
-        for (
-            weight,
-            bias,
-        ) in hidden:  # Normalising bounds the value of actions that nobody has tried.
+        # Normalising bounds the value of actions that nobody has tried.
+        for weight, bias in hidden:
             values = torch.baddbmm(bias, values, weight)
             values = nn.functional.layer_norm(values, values.shape[-1:]).relu()
         with torch.autocast(state.device.type, enabled=False):  # 16 bits would hide an advantage.
