@@ -16,7 +16,7 @@ train: install
 
 # OpenAI's procgen has no wheel for ARM, where the test that needs it is skipped.
 test: lint $(if $(filter x86_64,$(shell uname -m)),$(VENV)/openai-procgen)
-	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 $(ARGS)
+	OPENAI_PROCGEN=$(abspath $(VENV)/openai-procgen) $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 benchmark: install $(VENV)/peer/installed $(VENV)/sbx/installed
 	$(BIN)/python -m pip install --quiet mujoco==3.3.0

@@ -35,7 +35,8 @@ from corgail_lightning.rewards import beginners
 from corgail_lightning.runtime.compiling import Compiler
 
 beginners.UPDATES = 2
-CASES = [(name, rules, "32-true") for name in RUNS for rules in ("cuda", "mps")]
+# What passes by MPS's rules passes by CUDA's, which are a part of them.
+CASES = [(name, "mps", "32-true") for name in RUNS]
 
 
 def trainer(precision="32-true", **options):
@@ -52,14 +53,13 @@ def test_it_trains_resumes_evaluates_and_exports(name, rules, precision):
         trainer(precision).fit(module := RUNS[name](3), ckpt_path=first.run_dir)
         (tested,) = trainer().test(module, verbose=False)
         module.to(simulated_device.DEVICE)
-        if rules == "mps":  # An export takes a second, and is the same under either.
-            export_policy(module.policy, "policy.pt2", deterministic=True)
+        export_policy(module.policy, "policy.pt2", deterministic=True)
     assert module.round == first.round + 1
     assert tested == pytest.approx(module.last_evaluation)
     loaded = load_policy(module.run_dir / "checkpoints/last.ckpt")
     assert torch.equal(weights(loaded.agents[0]), weights(module.agent).cpu())
     assert not torch.equal(weights(loaded.agents[0]), weights(first.agent).cpu())
-    if rules == "mps" and name not in ("dict", "pixels", "plan"):
+    if name not in ("dict", "pixels", "plan"):
         seen = torch.rand(3, *loaded.blueprint.observations.shape)
         wanted = loaded.predict(seen.numpy(), deterministic=True)[0]
         program = torch.export.load("policy.pt2").module()
