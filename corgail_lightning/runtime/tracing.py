@@ -1,27 +1,24 @@
 """Replays a function's tensor operations without Python or autograd, which small networks wait for.
 
 A trace calls the kernels that eager code calls, so its results are the same, and it takes a tenth
-of a second to make. On a GPU it is a CUDA graph. It has no guards. Whatever else the function
-reads must stay as it is, except that tensors may change in place between calls. The function itself
-must change nothing.
+of a second to make. It has no guards. Whatever else the function reads must stay as it is, except
+that tensors may change in place between calls. The function itself must change nothing.
 """
 
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx
 
 from corgail_lightning.runtime import private
-from corgail_lightning.runtime.cuda_graphs import CudaGraphs, Replay
 
 Result = TypeVar("Result")
 
 CALLS_BEFORE_TRACING = 48  # A trace costs about as much as it saves in a few hundred calls.
-CALLS_BEFORE_CUDA_GRAPH = 3
 MOST_TRACES = 64
 _VALUES = (int, float, str, type(None))
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -36,7 +33,7 @@ def _outline(value: Any, tensors: list[Tensor]) -> Hashable:
     """All that a trace of `value` depends on. Its tensors are added to `tensors`."""
     if isinstance(value, Tensor):
         tensors.append(value)
-        return value.shape, value.stride(), value.dtype, value.is_cuda
+        return value.shape, value.stride(), value.dtype
     if type(value) is dict:
         return tuple([(key, _outline(item, tensors)) for key, item in value.items()])
     if type(value) in (tuple, list):
@@ -71,8 +68,8 @@ def _fold_views(traced: fx.GraphModule) -> None:
 
 
 def _checked_replay(
-    traced: fx.GraphModule, inputs: list[Tensor], outputs: Sequence[Tensor]
-) -> Replay | None:
+    traced: fx.GraphModule, inputs: list[Tensor], outputs: list[Tensor]
+) -> Callable[..., Any] | None:
     """None unless it repeats the recorded call. The interpreter mistakes some overloads."""
     tags = {tag for node in traced.graph.nodes for tag in getattr(node.target, "tags", ())}
     if tags & _READS_VALUES:
@@ -86,23 +83,6 @@ def _checked_replay(
         return None
 
 
-def _record_on_cpu(
-    function: Callable[..., Sequence[Tensor]], inputs: list[Tensor]
-) -> Replay | None:
-    """The call really happens, and is recorded as it does."""
-    outputs: list[Tensor] = []
-
-    def noted(*tensors: Tensor) -> tuple[Tensor, ...]:
-        outputs.extend(function(*tensors))
-        return tuple(outputs)
-
-    random_state = torch.get_rng_state()
-    traced = private.record_operations(noted, inputs)
-    with torch.random.fork_rng(devices=[]):
-        torch.set_rng_state(random_state)
-        return _checked_replay(traced, inputs, outputs)
-
-
 class Tracer:
     """Calls functions, and replays those that it has often seen with arguments of one shape.
 
@@ -114,47 +94,44 @@ class Tracer:
         self.enabled, self._seconds = enabled, seconds
         self._calls = Counter[Hashable]()
         self._traces: dict[Hashable, tuple[Any, ...]] = {}
-        self._cuda: CudaGraphs | None = None
 
     def __call__(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if not self.enabled:
             return function(*arguments)
         inputs: list[Tensor] = []
-        outline = _outline(arguments, inputs)
-        on_gpu = bool(inputs) and inputs[0].is_cuda
-        key = function, torch.is_autocast_enabled("cuda" if on_gpu else "cpu"), outline
+        key = function, torch.is_autocast_enabled("cpu"), _outline(arguments, inputs)
         if (known := self._traces.get(key)) is not None:
             replay, example, _ = known
             return _filled(example, iter(replay(inputs)))
         self._calls[key] += 1
-        due = CALLS_BEFORE_CUDA_GRAPH if on_gpu else CALLS_BEFORE_TRACING
-        if self._calls[key] != due or len(self._traces) >= MOST_TRACES:
+        if self._calls[key] != CALLS_BEFORE_TRACING or len(self._traces) >= MOST_TRACES:
             return function(*arguments)
         started = time.perf_counter()
-        if on_gpu and self._cuda is None:
-            self._cuda = CudaGraphs()
-        record = self._cuda.record if self._cuda and on_gpu else _record_on_cpu
-        results: list[Result] = []
-
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            outputs: list[Tensor] = []
-            torch.clear_autocast_cache()  # A cast that it serves would be recorded as a constant.
-            results.append(function(*_filled(arguments, iter(tensors))))
-            torch.clear_autocast_cache()
-            _outline(results[-1], outputs)
-            return outputs
-
-        # Detached, a tensor that is given twice makes two inputs.
-        if (replay := record(flat, [each.detach() for each in inputs])) is not None:
-            # The arguments are kept, so that no other object comes to have one of their ids.
-            example, kept = (
-                _filled(x, itertools.repeat(torch.empty(0))) for x in (results[0], arguments)
-            )
-            self._traces[key] = replay, example, kept
+        result = self._trace(key, function, arguments, inputs)
         self._seconds["compile"] += time.perf_counter() - started
-        return results[0]
+        return result
 
-    def close(self) -> None:
-        """Frees the device's memory now, which would be an error during a later recording."""
-        self._traces.clear()
-        self._cuda, self.enabled = None, False
+    def _trace(
+        self, key: Hashable, function: Callable[..., Result], arguments: Any, inputs: list[Tensor]
+    ) -> Result:
+        """This call really happens, and is recorded as it does."""
+        results: list[Result] = []
+        outputs: list[Tensor] = []
+
+        def flat(*tensors: Tensor) -> tuple[Tensor, ...]:
+            results.append(function(*_filled(arguments, iter(tensors))))
+            _outline(results[0], outputs)
+            return tuple(outputs)
+
+        torch.clear_autocast_cache()  # A cast that it serves would be recorded as a constant.
+        random_state = torch.get_rng_state()
+        # Detached, a tensor that is given twice makes two inputs.
+        traced = private.record_operations(flat, [each.detach() for each in inputs])
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(random_state)
+            replay = _checked_replay(traced, inputs, outputs)
+        if replay is not None:
+            # The arguments are kept, so that no other object comes to have one of their ids.
+            example = _filled(results[0], itertools.repeat(torch.empty(0)))
+            self._traces[key] = replay, example, arguments
+        return results[0]

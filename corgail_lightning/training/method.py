@@ -119,9 +119,8 @@ class MethodModule(RoundModule):
         ]
         self._players, optimisers = self.players(), self.optimizers()
         self.compiler = self._undo.enter_context(closing(Compiler(bool(self.compiles), seconds)))
-        gains = self.device.type == "cuda" or (on_cpu and blueprint.reads_vectors)
+        gains = on_cpu and blueprint.reads_vectors
         self.tracer = Tracer(self.compiles is None and gains and self._has_only_own_code(), seconds)
-        self._undo.callback(self.tracer.close)
         self._graphs = self.compiler if self.compiles else self.tracer
 
         optimisers = optimisers if isinstance(optimisers, list) else [optimisers]

@@ -9,7 +9,6 @@ from toys import fit, match_module, score, weights
 
 from corgail_lightning import export_policy, load_policy
 from corgail_lightning.rewards import beginners
-from corgail_lightning.runtime.tracing import Tracer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 fit_on_gpu = partial(fit, accelerator="cuda", devices=1)
@@ -48,45 +47,3 @@ def test_a_policy_on_the_gpu_exports_for_the_cpu():
     program = torch.export.load("policy.pt2").module()
     acted = program(seen, torch.from_numpy(wanted), torch.ones(3, dtype=torch.bool))
     assert acted.numpy() == pytest.approx(wanted, abs=1e-4)
-
-
-def _with_muon(rounds):
-    options = {"ppo": {"optimiser": "muon"}, "cloning": {"weight": 1, "warm_rounds": 4}}
-    return on_match(rounds, True, network={"encoder": "pooled"}, **options)
-
-
-@pytest.mark.parametrize("precision", PRECISIONS[:2])
-@pytest.mark.parametrize("make", [*RUNS.values(), _with_muon], ids=[*RUNS, "muon"])
-def test_a_run_with_cuda_graphs_is_the_eager_run(make, precision, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    runs = []
-    for flag in (False, None):
-        torch.manual_seed(0)
-        module = make(10)
-        module.compiles = flag
-        runs.append(fit_on_gpu(module, precision=precision))
-    eager, traced = runs
-    assert eager.stopwatch.seconds["compile"] == 0 < traced.stopwatch.seconds["compile"]
-    torch.testing.assert_close(weights(traced), weights(eager))
-
-
-def test_a_replay_skips_python_draws_anew_and_leaves_earlier_results_alone():
-    tracer, weight, calls = Tracer(True, {"compile": 0.0}), torch.ones(2, device="cuda"), []
-
-    def scaled(values):
-        calls.append(1)
-        return values * weight, torch.rand_like(values)
-
-    results = [tracer(scaled, torch.full_like(weight, number)) for number in range(8)]
-    assert [product[0].item() for product, _ in results] == list(range(8))
-    assert len({noise[0].item() for _, noise in results}) == 8
-    weight.mul_(5)
-    assert tracer(scaled, torch.ones_like(weight))[0].tolist() == [5, 5]
-    assert len(calls) == 4
-
-
-@pytest.mark.parametrize("read", [lambda x: x + 1 if x.sum() > 0 else x, lambda x: x[x > 0].sum()])
-def test_a_function_that_waits_for_the_device_is_not_replayed(read):
-    tracer, ones = Tracer(True, {"compile": 0.0}), torch.ones(2, device="cuda")
-    for values in (ones, ones, ones, -ones):
-        assert torch.equal(tracer(read, values), read(values))
