@@ -107,13 +107,15 @@ def main(scratch: str) -> None:
         print(f"predict, {name}: {min(timeit.repeat(predict, number=200)) / 200 * 1e6:.0f} µs")
     print(f"load_demos, 1M steps: {timeit.timeit(partial(load_demos, large), number=1):.2f} s")
     record = Path(scratch, "recorded")
+    many = ["evaluate", module.run_dir, "--episodes=5000"]
     commands = {
         "--help": ["--help"],
         "inspect, 20,000 steps": ["inspect", "pendulum", "--env=Pendulum-v1"],
         "inspect, 1M steps": ["inspect", large, "--env=Pendulum-v1"],
         "inspect, 120,000 replayed frames": ["inspect", "coinrun_easy", "--env=coinrun"],
         "evaluate, 100 Pendulum episodes": ["evaluate", module.run_dir],
-        "evaluate, 5,000 Pendulum episodes": ["evaluate", module.run_dir, "--episodes=5000"],
+        "evaluate, 5,000 Pendulum episodes": many,
+        "evaluate, the same in 1,000 simulators": [*many, "--num_envs=1000"],
         "export": ["export", module.run_dir, Path(scratch, "policy.pt2")],
         "record, 100 Pendulum episodes": ["record", module.run_dir, record, "--episodes=100"],
     }
