@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from contextlib import closing, nullcontext
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -35,8 +35,7 @@ from corgail_lightning.rewards import beginners
 from corgail_lightning.runtime.compiling import Compiler
 
 beginners.UPDATES = 2
-# What passes by MPS's rules passes by CUDA's, which are a part of them.
-CASES = [(name, "mps", "32-true") for name in RUNS]
+CASES = [*((name, "32-true") for name in RUNS), ("pixels", "bf16-mixed")]
 
 
 def trainer(precision="32-true", **options):
@@ -44,9 +43,9 @@ def trainer(precision="32-true", **options):
     return Trainer(**quiet, **options, **simulated_device.trainer_options(precision))
 
 
-@pytest.mark.parametrize(("name", "rules", "precision"), [*CASES, ("pixels", "cuda", "bf16-mixed")])
-def test_it_trains_resumes_evaluates_and_exports(name, rules, precision):
-    with simulated_device.mps_rules() if rules == "mps" else nullcontext():
+@pytest.mark.parametrize(("name", "precision"), CASES)
+def test_it_trains_resumes_evaluates_and_exports(name, precision):
+    with simulated_device.mps_rules():  # They include CUDA's.
         launches = simulated_device.counts.total()
         trainer(precision).fit(first := RUNS[name](2))
         assert simulated_device.counts.total() > launches + 100
